@@ -1,0 +1,34 @@
+"""The errors that headrace raises. All are `RuntimeError`s, as DALI's are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+class HeadraceError(RuntimeError):
+    """The base of every error below."""
+
+
+class ArgumentError(HeadraceError, ValueError):
+    """An argument is wrong, or does not suit the data it is applied to."""
+
+
+class DataError(HeadraceError):
+    """A data set or one of its records is missing or damaged."""
+
+
+class SampleError(HeadraceError):
+    """One sample of a batch is at fault. The pipeline raises it again as a `kind` that names the record."""
+
+    def __init__(self, sample: int, cause: str, kind: type[HeadraceError] = DataError) -> None:
+        super().__init__(cause)
+        self.sample = sample
+        self.kind = kind
+
+
+def require(valid: Any, cause: Callable[[int], str], kind: type[HeadraceError] = ArgumentError) -> None:
+    """Blame the first sample with a false entry in `valid`, an array whose first axis is the batch."""
+    if not valid.all():
+        sample = int(np.argwhere(~valid)[0, 0])
+        raise SampleError(sample, cause(sample), kind)

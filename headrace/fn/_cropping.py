@@ -1,0 +1,144 @@
+"""Operators that keep, mirror and reorder pixels."""
+
+from typing import Literal, Unpack
+
+import numpy as np
+
+from headrace import types
+from headrace.errors import ArgumentError, require
+from headrace.fn._declaration import Common, Planner, operator
+from headrace.fn._windows import CropArguments, as_image, axes_of, check_crop_arguments, check_inside, crop_window
+from headrace.kernels import stages
+from headrace.pipeline.arguments import Floats, PerSample
+from headrace.pipeline.evaluation import Call
+from headrace.pipeline.graph import DataNode
+from headrace.pipeline.primitives import apply, convert, convert_numbers, pad, transpose, view
+from headrace.pipeline.values import Parameter, Value
+from headrace.pipeline.window import Window
+from headrace.types import Array, DALIDataType
+
+Policy = Literal["error", "pad", "constant", "trim_to_shape"]
+
+
+@operator()
+def flip(
+    images: DataNode,
+    /,
+    *,
+    horizontal: PerSample[int] = 1,
+    vertical: PerSample[int] = 0,
+    depthwise: PerSample[int] = 0,
+    **common: Unpack[Common],
+) -> Planner:
+    """Mirror each image along the axes whose flag is nonzero.
+
+    >>> flipped = fn.flip(images, horizontal=fn.random.coin_flip())
+    """
+
+    def plan(call: Call, data: Value) -> Value:
+        data = as_image(data)
+        window = Window.box(data.shapes)
+        for letter, name in zip("DHW", ("depthwise", "vertical", "horizontal")):
+            for axis in axes_of(data, letter):
+                window = window.flipped(axis, call.scalars(name) != 0)
+        return view(data, window)
+
+    return plan
+
+
+@operator()
+def crop(
+    images: DataNode,
+    /,
+    *,
+    dtype: DALIDataType | None = None,
+    out_of_bounds_policy: Policy = "error",
+    fill_values: Floats = 0.0,
+    **window: Unpack[CropArguments],
+) -> Planner:
+    """Keep a window of each image.
+
+    A window that leaves the image is an error, or is padded with `fill_values` (one, or one for each channel), or is
+    trimmed, as `out_of_bounds_policy` says.
+
+    >>> centre = fn.crop(images, crop=(24, 24))
+    """
+    check_crop_arguments(window)
+
+    def plan(call: Call, data: Value) -> Value:
+        data = convert(as_image(data, "DHWC"), data.dtype if dtype is None else dtype)
+        return _cut(call, data, crop_window(call, data), out_of_bounds_policy)
+
+    return plan
+
+
+@operator()
+def crop_mirror_normalize(
+    images: DataNode,
+    /,
+    *,
+    mirror: PerSample[int] = 0,
+    mean: PerSample[Floats] = 0.0,
+    std: PerSample[Floats] = 1.0,
+    scale: float = 1.0,
+    shift: float = 0.0,
+    dtype: DALIDataType = types.FLOAT,
+    output_layout: str = "CHW",
+    pad_output: bool = False,
+    out_of_bounds_policy: Policy = "error",
+    fill_values: Floats = 0.0,
+    **window: Unpack[CropArguments],
+) -> Planner:
+    """`crop`, mirror left to right, and give `(x - mean) / std * scale + shift` in `output_layout`.
+
+    `mean` and `std` have one value, or one for each channel. `pad_output` adds channels of 0 up to a power of two.
+    Padding is not normalised.
+
+    >>> batch = fn.crop_mirror_normalize(images, crop=(24, 24), mean=[124, 116, 104], std=[58, 57, 57])
+    """
+    check_crop_arguments(window)
+
+    def plan(call: Call, data: Value) -> Value:
+        data = as_image(data, "DHWC")
+        layout = output_layout or data.layout
+        if sorted(layout) != sorted(data.layout):
+            raise ArgumentError(f"output_layout={layout!r} is not an order of the input's axes, {data.layout!r}")
+        means, stds = (_by_channel(call.vectors(name), name, data) for name in ("mean", "std"))
+        require(stds.values != 0, lambda _: "std must not be 0")
+        mean, factor = _typed(means, types.FLOAT), _typed(Parameter(scale / stds.values, stds.axis), types.FLOAT)
+        data = apply(stages.normalize, types.FLOAT, value=data, mean=mean, factor=factor, shift=np.float32(shift))
+        data = convert(data, dtype)
+        if pad_output and (channel := axes_of(data, "C")):
+            wider = 1 << np.ceil(np.log2(np.maximum(data.shapes[:, channel], 1))).astype(np.int64)
+            zero = _typed(Parameter(np.zeros((call.size, 1))), dtype)
+            data = pad(data, Window.box(data.shapes).along(channel, 0, 1, wider), channel, zero)
+        data = _cut(call, data, crop_window(call, data), out_of_bounds_policy, call.scalars("mirror") != 0)
+        return transpose(data, layout)
+
+    return plan
+
+
+def _by_channel(values: Array, name: str, data: Value) -> Parameter:
+    count = values.shape[1]
+    if count == 1:
+        return Parameter(values)
+    channels = data.shapes[:, axes_of(data, "C")].prod(axis=1)
+    require(channels == count, lambda i: f"{name} has {count} values, and the image has {channels[i]} channels")
+    return Parameter(values, data.layout.index("C"))
+
+
+def _typed(parameter: Parameter, dtype: DALIDataType) -> Parameter:
+    return Parameter(convert_numbers(parameter.values, dtype), parameter.axis)
+
+
+def _cut(call: Call, data: Value, window: Window, policy: Policy, mirror: Array | bool = False) -> Value:
+    across = data.layout.index("W")
+    if policy == "error":
+        check_inside(window, data)
+    elif policy == "trim_to_shape":
+        start = np.maximum(window.start, 0)
+        window = Window.box(np.minimum(window.start + window.shapes, data.shapes) - start, start)
+    else:
+        fill = _typed(_by_channel(call.vectors("fill_values"), "fill_values", data), data.dtype)
+        return pad(data, window.flipped(across, mirror), axes_of(data, "FDHW"), fill)
+    return view(data, window.flipped(across, mirror))

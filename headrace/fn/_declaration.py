@@ -1,0 +1,129 @@
+"""Turns a typed function into an operator: its signature is the one statement of what the operator takes."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, ParamSpec, TypedDict
+
+from headrace import types
+from headrace.errors import ArgumentError
+from headrace.pipeline.arguments import checked, dismiss
+from headrace.pipeline.graph import DataNode, Operator, as_node
+
+P = ParamSpec("P")
+Planner = Callable[..., Any]
+
+
+class Common(TypedDict, total=False):
+    """`device` defaults to that of the first input. `name` appears in errors, and is how iterators find a reader."""
+
+    device: str
+    name: str
+
+
+class Random(Common, total=False):
+    """Operators with equal `seed`s draw the same numbers. By default each gets its own, from the pipeline's."""
+
+    seed: int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What an operator's function returns, when a planner alone is not enough."""
+
+    plan: Planner
+    outputs: int | None = None  # None gives a node, and a number gives a list of them
+    source: Any = None
+
+
+def operator(
+    devices: Sequence[str] = ("cpu", "gpu"),
+) -> Callable[[Callable[P, Planner | Definition]], Callable[P, Any]]:
+    """Declare an operator. Positional-only parameters are inputs; the rest are arguments, checked by annotation.
+
+    The function runs once, when the user calls it. It returns `plan(call, *inputs)`, which runs for each batch.
+    """
+
+    def declare(function: Callable[P, Planner | Definition]) -> Callable[P, Any]:
+        family = function.__module__.rpartition(".")[2]
+        kind = function.__name__ if family.startswith("_") else f"{family}.{function.__name__}"
+        parameters = inspect.signature(function).parameters.values()
+        inputs = [given for given in parameters if given.kind is given.POSITIONAL_ONLY]
+        leading = [given.name for given in parameters if given.kind is given.POSITIONAL_OR_KEYWORD]
+        annotations, defaults = _arguments_of(parameters)
+        required = [name for name, default in defaults.items() if default is inspect.Parameter.empty]
+
+        @functools.wraps(function)
+        def call(*positional: Any, **named: Any) -> Any:
+            node = Operator(kind, function)
+            try:
+                least, most = sum(given.default is given.empty for given in inputs), len(inputs) + len(leading)
+                if not least <= len(positional) <= most:
+                    raise ArgumentError(f"it takes {least} to {most} positional arguments, not {len(positional)}")
+                named |= dict(zip(leading, positional[len(inputs) :]))
+                given = _checked_arguments(named, annotations)
+                if absent := [name for name in required if name not in given]:
+                    raise ArgumentError(f"the argument {absent[0]!r} is required")
+                node.arguments = {name: value for name, value in defaults.items() if value is not None} | given
+                nodes = [as_node(source) for source in positional[: len(inputs)] if source is not None]
+                node.device = _device(given.get("device"), devices, nodes)
+                node.inputs = tuple(_placed(nodes, node.device))
+                definition = function(*node.inputs, **given)  # type: ignore[arg-type]
+            except (ArgumentError, TypeError) as error:
+                raise node.error(ArgumentError, error) from None
+            definition = definition if isinstance(definition, Definition) else Definition(definition)
+            # A copy gets a new serial number, which must follow those of any constants and uploads made above.
+            node = replace(node, plan=definition.plan, source=definition.source)
+            if definition.outputs is None:
+                return DataNode(node)
+            return [DataNode(node, index) for index in range(definition.outputs)]
+
+        return call
+
+    return declare
+
+
+def _arguments_of(parameters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The annotation and the default of each argument, with `**group: Unpack[Group]` opened up."""
+    annotations: dict[str, Any] = {}
+    defaults = {}
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            annotations |= typing.get_type_hints(typing.get_args(parameter.annotation)[0])
+        elif parameter.kind is not parameter.POSITIONAL_ONLY:
+            annotations[parameter.name], defaults[parameter.name] = parameter.annotation, parameter.default
+    return annotations, defaults | ({"seed": -1} if "seed" in annotations else {})
+
+
+def _checked_arguments(named: dict[str, Any], annotations: dict[str, Any]) -> dict[str, Any]:
+    given = {}
+    for name, value in named.items():
+        if name not in annotations:
+            dismiss(name, value, annotations)
+        elif value is not None and value is not types.NO_TYPE:
+            given[name] = checked(name, value, annotations[name])
+    return given
+
+
+def _device(asked: str | None, devices: Sequence[str], inputs: list[DataNode]) -> str:
+    device = asked or (inputs[0].device if inputs and "gpu" in devices else "cpu")
+    if device not in devices:
+        raise ArgumentError(f"device={device!r} is not one of {', '.join(map(repr, devices))}")
+    if device != "gpu" and inputs and inputs[0].device == "gpu":
+        raise ArgumentError(f"with device={device!r} the input must be on the CPU; call .cpu() on it")
+    return device
+
+
+def _placed(inputs: list[DataNode], device: str) -> list[DataNode]:
+    return [inputs[0].gpu(), *inputs[1:]] if inputs and device == "gpu" else inputs
+
+
+def missing_operators(module: str, present: Sequence[str]) -> Callable[[str], NoReturn]:
+    """A module's `__getattr__`, which says what headrace has when asked for what it lacks."""
+
+    def refuse(name: str) -> NoReturn:
+        raise AttributeError(f"the operator {module}.{name} is not implemented; {module} has {', '.join(present)}")
+
+    return refuse

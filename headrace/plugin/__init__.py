@@ -1,0 +1,1 @@
+"""Iterators for training frameworks: `headrace.plugin.pytorch` and `headrace.plugin.paddle`."""

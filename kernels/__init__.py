@@ -1,0 +1,1 @@
+"""Arithmetic: stages written once in Triton, and the loops that run them on each device."""

@@ -1,0 +1,176 @@
+"""The CPU loops around a program: gather or resample a row of each operand, then run the stages along it."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from headrace.compiling import address_of, compiled, inlined, pointer
+from headrace.kernels import scalar
+from headrace.kernels.cpu_resample import TAP_WORDS, resample_band, scratch_needed, tap_loop, weigh
+from headrace.kernels.lanes import LANES
+from headrace.kernels.program import Program, in_memory, pixel_function
+from headrace.kernels.table import (
+    HEIGHT,
+    HIGH,
+    LOW,
+    MAX_CHANNELS,
+    OUT,
+    OUT_CHANNEL,
+    OUT_X,
+    OUT_Y,
+    READ_COLUMNS,
+    STRIDE,
+    WIDTH,
+    X_AXIS,
+    Y_AXIS,
+)
+from headrace.kernels.tracing import call_loop, compile_loop, on_scalars
+from headrace.types import Array
+
+_TILE = 1024  # pixels a side, which bounds the scratch memory
+_PITCH = _TILE + 2 * LANES  # floats in a row of a band; not a power of two, or the rows would share cache sets
+_FIRST_OUT = 3  # a row loop's arguments: the table's row, y, x, then a pointer per channel of the output and each read
+_compiling = threading.Lock()
+
+
+@cache
+def _row_loop(program: Program) -> Any:
+    pixel, channels = on_scalars(pixel_function(program)), program.channels
+
+    def body(index: Any, row: Any, y: Any, x: Any, *pointers: Any) -> None:
+        values = [scalar.load(source + index) for source in pointers[channels:]]
+        results = pixel(row, y.to(scalar.int32), (x + index).to(scalar.int32), *values)
+        at = index * (program.pitch or scalar.load(row + OUT_X))
+        for channel in range(channels):
+            # Seen through one pointer, interleaved stores become shuffles and whole vectors.
+            target = pointers[0] + channel if program.pitch == channels else pointers[channel]
+            scalar.store(target + at, results[channel])
+
+    elements = [in_memory(program.dtype)]
+    elements += ["float32" if read.filters else in_memory(read.dtype) for _, read in program.reads]
+    pointers = [getattr(scalar, element) for element in elements for _ in range(channels)]
+    return compile_loop(body, [scalar.int64, None, None, *pointers])
+
+
+@inlined
+def _copy_strided(target: Any, source: Any, count: int, stride: int) -> None:
+    for index in range(count):
+        target[index] = source[index * stride]
+
+
+@inlined
+def _gather_row(
+    read_at: int, source_at: int, itemsize: int, channel: int, y: int, left: int, width: int, spare_at: int
+) -> int:
+    """The address of `width` neighbouring values of one channel: in the source if they lie so, or else copied."""
+    read = pointer(read_at, np.int64)
+    low, stride = read[X_AXIS + LOW], read[X_AXIS + STRIDE]
+    first = max(left, low)
+    count = min(left + width, read[X_AXIS + HIGH] + 1) - first
+    if count <= 0 or y < read[Y_AXIS + LOW] or y > read[Y_AXIS + HIGH]:
+        return spare_at
+    offset = read[channel] + (y - read[Y_AXIS + LOW]) * read[Y_AXIS + STRIDE] + (first - low) * stride
+    at, to = source_at + itemsize * offset, spare_at + itemsize * (first - left)
+    if stride == 1 and count == width:
+        return at
+    if itemsize == 1:
+        target, source = pointer(to, np.uint8), pointer(at, np.uint8)
+        if stride == 3:  # A constant stride is vectorised.
+            _copy_strided(target, source, count, 3)
+        else:
+            _copy_strided(target, source, count, stride)
+    elif itemsize == 2:
+        _copy_strided(pointer(to, np.uint16), pointer(at, np.uint16), count, stride)
+    elif itemsize == 4:
+        _copy_strided(pointer(to, np.uint32), pointer(at, np.uint32), count, stride)
+    else:
+        _copy_strided(pointer(to, np.uint64), pointer(at, np.uint64), count, stride)
+    return spare_at
+
+
+@inlined
+def _run_tile(
+    row_at: int,
+    top: int,
+    left: int,
+    reads: Array,
+    channels: int,
+    out_at: int,
+    out_itemsize: int,
+    row_loop: int,
+    words: Array,
+    taps: Array,
+    bands: Array,
+    scratch: Array,
+) -> None:
+    row = pointer(row_at, np.int64)
+    height, width = min(_TILE, row[HEIGHT] - top), min(_TILE, row[WIDTH] - left)
+    for line in range(height):
+        y = top + line
+        for index in range(len(reads)):
+            column, source_at, itemsize, loop = reads[index, 0], reads[index, 1], reads[index, 2], reads[index, 3]
+            read_at, band_at = row_at + 8 * column, address_of(bands) + index * bands.strides[0]
+            if loop and line % LANES == 0 and min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) >= 0:
+                y_taps_at = address_of(taps) + index * taps.strides[0]
+                x_taps_at = y_taps_at + taps.strides[1]
+                if line == 0:
+                    weigh(read_at + 8 * Y_AXIS, top, height, loop, words[-TAP_WORDS:], y_taps_at)
+                    weigh(read_at + 8 * X_AXIS, left, width, loop, words[-TAP_WORDS:], x_taps_at)
+                rows = min(LANES, height - line)
+                resample_band(
+                    read_at, source_at, itemsize, channels, y_taps_at, height, line, rows, x_taps_at, width,
+                    scratch, band_at, _PITCH,
+                )  # fmt: skip
+            for channel in range(channels):
+                at = band_at + 4 * _PITCH * LANES * channel
+                if loop:
+                    at += 4 * _PITCH * (line % LANES)
+                else:
+                    at = _gather_row(read_at, source_at, itemsize, channel, y, left, width, at)
+                words[_FIRST_OUT + (index + 1) * channels + channel] = at
+        words[0], words[1], words[2] = row_at, y, left
+        for channel in range(channels):
+            offset = row[OUT] + y * row[OUT_Y] + left * row[OUT_X] + channel * row[OUT_CHANNEL]
+            words[_FIRST_OUT + channel] = out_at + out_itemsize * offset
+        call_loop(row_loop, words, width)
+
+
+@compiled
+def _run_planes(rows: Array, *shared: Any) -> None:
+    for plane in range(len(rows)):
+        for top in range(0, rows[plane, HEIGHT], _TILE):
+            for left in range(0, rows[plane, WIDTH], _TILE):
+                _run_tile(address_of(rows) + plane * rows.strides[0], top, left, *shared)
+
+
+def compile_ahead(program: Program) -> tuple[int, list[int]]:
+    """The addresses of the program's row loop, and of each read's tap loop or 0."""
+    with _compiling:  # If two threads compiled one loop, the cache would keep only one of them alive.
+        taps = [tap_loop(read.filters).address if read.filters else 0 for _, read in program.reads]
+        return _row_loop(program).address, taps
+
+
+def run(program: Program, rows: Array, out: int, sources: Sequence[int]) -> None:
+    """Compute the planes in `rows`, without the GIL. `out` and `sources` are the addresses that offsets count from."""
+    row_loop, tap_loops = compile_ahead(program)
+    reads, needs = [], [(0, 0)]
+    for (column, read), source, loop in zip(program.reads, sources, tap_loops):
+        reads.append((column, source, read.dtype.storage.itemsize, loop))
+        if loop:
+            needs.append(scratch_needed(rows[:, column : column + READ_COLUMNS], _TILE))
+    tap_floats, scratch_floats = map(max, zip(*needs))
+    _run_planes(
+        rows,
+        np.array(reads, np.int64).reshape(-1, 4),
+        program.channels,
+        out,
+        program.dtype.storage.itemsize,
+        row_loop,
+        np.empty(_FIRST_OUT + MAX_CHANNELS * (len(reads) + 1) + TAP_WORDS, np.int64),
+        np.empty((len(reads), 2, tap_floats), np.float32),
+        np.empty((len(reads), program.channels * LANES * _PITCH), np.float32),
+        np.zeros(scratch_floats, np.float32),  # Unused lanes are summed too, and stray denormals would be slow.
+    )

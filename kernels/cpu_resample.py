@@ -1,0 +1,192 @@
+"""Separable resampling on the CPU, for a band of eight output rows at a time.
+
+The vertical pass runs along source rows. Its result is transposed, so the horizontal pass has one lane per row and
+needs no shuffles, whatever the scale and the channel count. Transposed back, it is what the stages read.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from headrace.compiling import address_of, inlined, pointer
+from headrace.kernels import filters, scalar
+from headrace.kernels.lanes import LANES, add_scaled, store, transpose, zeros
+from headrace.kernels.table import (
+    COUNT,
+    FILTER,
+    HIGH,
+    LEAD,
+    ORIGIN,
+    SCALE,
+    STEP,
+    STRIDE,
+    X_AXIS,
+    Y_AXIS,
+    load_float,
+    load_int,
+)
+from headrace.kernels.tracing import call_loop, compile_loop, on_scalars
+from headrace.types import Array
+
+TAP_WORDS = 5  # the arguments of a tap loop
+
+
+@cache
+def tap_loop(kinds: int) -> Any:
+    """A compiled loop that gives, for a run of outputs, their first source pixels and the weights of one tap."""
+    locate, weight, as_float, as_int = map(on_scalars, (filters.locate, filters.weight, load_float, load_int))
+
+    def body(index: Any, axis: Any, start: Any, tap: Any, firsts: Any, weights: Any) -> None:
+        origin, step = scalar.load(axis + ORIGIN), scalar.load(axis + STEP)
+        first, distance = locate(origin, step, as_float(axis + LEAD), start + index)
+        scalar.store(firsts + index, first)
+        scalar.store(weights + index, weight(as_int(axis + FILTER), (distance + tap) * as_float(axis + SCALE), kinds))
+
+    return compile_loop(body, [scalar.int64, None, None, scalar.int32, scalar.float32])
+
+
+@inlined
+def tap_count(axis: Any) -> int:
+    """How many different pixels an output reads along an axis."""
+    return min(axis[COUNT], axis[HIGH] + 1)
+
+
+@inlined
+def weigh(axis_at: int, start: int, count: int, loop: int, words: Array, taps_at: int) -> None:
+    """Write the taps of `count` outputs: a first pixel each, then `tap_count` weights each, which sum to one.
+
+    A tap beyond an edge adds its weight to the edge pixel, so the passes need no bounds tests.
+    `taps_at` must have room for `count * (tap_count + 3)` words of four bytes.
+    """
+    axis = pointer(axis_at, np.int64)
+    last, taps = axis[HIGH], tap_count(axis)
+    firsts, weights = pointer(taps_at, np.int32), pointer(taps_at + 4 * count, np.float32)
+    spare_at = taps_at + 4 * count * (taps + 1)
+    shares, totals = pointer(spare_at, np.float32), pointer(spare_at + 4 * count, np.float32)
+    for index in range(count * (taps + 2)):
+        weights[index] = 0
+    words[0], words[1], words[3], words[4] = axis_at, start, taps_at, spare_at
+    for tap in range(axis[COUNT]):
+        words[2] = tap
+        call_loop(loop, words, count)
+        for index in range(count):
+            first = min(max(firsts[index], 0), last + 1 - taps)
+            weights[index * taps + min(max(firsts[index] + tap, 0), last) - first] += shares[index]
+            totals[index] += shares[index]
+    for index in range(count):
+        firsts[index] = min(max(firsts[index], 0), last + 1 - taps)
+        for tap in range(taps):
+            weights[index * taps + tap] /= totals[index]
+
+
+@inlined
+def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int, weights: Any, taps: int) -> None:
+    """`target[i]` is the weighted sum of `source[i * stride]` in `taps` rows, `pitch` apart."""
+    target = pointer(target_at, np.float32)
+    if stride != 1 or count < 4 * LANES:
+        for index in range(count):
+            total = np.float32(0)
+            for tap in range(taps):
+                total += weights[tap] * np.float32(source[tap * pitch + index * stride])
+            target[index] = total
+        return
+    for block in range(0, count, 4 * LANES):
+        index = min(block, count - 4 * LANES)  # The last block overlaps the one before, to stay inside the row.
+        a, b, c, d = zeros(), zeros(), zeros(), zeros()
+        for tap in range(taps):
+            at, share = tap * pitch + index, weights[tap]
+            a = add_scaled(a, share, source, at)
+            b = add_scaled(b, share, source, at + LANES)
+            c = add_scaled(c, share, source, at + 2 * LANES)
+            d = add_scaled(d, share, source, at + 3 * LANES)
+        store(target, index, a)
+        store(target, index + LANES, b)
+        store(target, index + 2 * LANES, c)
+        store(target, index + 3 * LANES, d)
+
+
+@inlined
+def _blend_columns(
+    target: Any, columns: Any, start: int, step: int, firsts: Any, weights: Any, taps: int, count: int
+) -> None:
+    """Output `i` is the weighted sum of `taps` columns of eight rows; source pixel `j` is at `start + j * step`."""
+    for block in range(0, count, 4):  # Four outputs at once hide the latency of each sum.
+        i, j, k, m = block, min(block + 1, count - 1), min(block + 2, count - 1), min(block + 3, count - 1)
+        a, b, c, d = zeros(), zeros(), zeros(), zeros()
+        for tap in range(taps):
+            at = start + tap * step
+            a = add_scaled(a, weights[i * taps + tap], columns, at + firsts[i] * step)
+            b = add_scaled(b, weights[j * taps + tap], columns, at + firsts[j] * step)
+            c = add_scaled(c, weights[k * taps + tap], columns, at + firsts[k] * step)
+            d = add_scaled(d, weights[m * taps + tap], columns, at + firsts[m] * step)
+        store(target, block * LANES, a)
+        store(target, (block + 1) * LANES, b)
+        store(target, (block + 2) * LANES, c)
+        store(target, (block + 3) * LANES, d)
+
+
+@inlined
+def resample_band(
+    read_at: int,
+    source_at: int,
+    itemsize: int,
+    channels: int,
+    y_taps_at: int,
+    height: int,
+    top: int,
+    rows: int,
+    x_taps_at: int,
+    width: int,
+    scratch: Array,
+    band_at: int,
+    band_pitch: int,
+) -> None:
+    """Resample `rows` rows from `top` on, of a tile of `height` x `width`, into `band[channel, row, x]`."""
+    read = pointer(read_at, np.int64)
+    taps_y = tap_count(pointer(read_at + 8 * Y_AXIS, np.int64))
+    taps_x = tap_count(pointer(read_at + 8 * X_AXIS, np.int64))
+    pitch, stride = read[Y_AXIS + STRIDE], read[X_AXIS + STRIDE]
+    tops, lefts = pointer(y_taps_at, np.int32), pointer(x_taps_at, np.int32)
+    left, right = min(lefts[0], lefts[width - 1]), max(lefts[0], lefts[width - 1]) + taps_x - 1
+    lowest = highest = read[0]
+    for channel in range(channels):
+        lowest, highest = min(lowest, read[channel]), max(highest, read[channel])
+
+    # Interleaved channels go through the vertical pass together, as one run of memory. Others go one by one.
+    compact = highest - lowest < abs(stride) <= 4
+    spacing = 1 if compact else stride
+    step = stride if compact else 1
+    nearest = right if step < 0 else left
+    count = (right - left) * abs(step) + (highest - lowest if compact else 0) + 1
+    padded = (count + LANES - 1) // LANES * LANES
+    blended_at = (address_of(scratch) + 63) & -64
+    blended, columns = pointer(blended_at, np.float32), pointer(blended_at + 4 * LANES * padded, np.float32)
+    results = pointer(blended_at + 8 * LANES * padded, np.float32)
+    for channel in range(channels):
+        base = lowest if compact else read[channel]
+        if channel == 0 or not compact:
+            for row in range(rows):
+                at = source_at + itemsize * (base + tops[top + row] * pitch + nearest * stride)
+                target_at = blended_at + 4 * row * padded
+                weights = pointer(y_taps_at + 4 * (height + (top + row) * taps_y), np.float32)
+                if itemsize == 1:
+                    _blend_rows(target_at, pointer(at, np.uint8), count, spacing, pitch, weights, taps_y)
+                else:
+                    _blend_rows(target_at, pointer(at, np.float32), count, spacing, pitch, weights, taps_y)
+            for index in range(0, padded, LANES):
+                transpose(columns, index * LANES, LANES, blended, index, padded)
+        start = (read[channel] - base - nearest * step) * LANES
+        weights = pointer(x_taps_at + 4 * width, np.float32)
+        _blend_columns(results, columns, start, step * LANES, lefts, weights, taps_x, width)
+        for x in range(0, width, LANES):
+            to = channel * LANES * band_pitch + x
+            transpose(pointer(band_at, np.float32), to, band_pitch, results, x * LANES, LANES)
+
+
+def scratch_needed(reads: Array, tile: int) -> tuple[int, int]:
+    """The floats that `weigh` and `resample_band` need, given the columns of one operand in every plane."""
+    most = np.abs(reads).max(axis=0).tolist()
+    taps = max(min(most[axis + COUNT], most[axis + HIGH] + 1) for axis in (Y_AXIS, X_AXIS))
+    span = min(most[X_AXIS + HIGH] + 1, (most[X_AXIS + STEP] * tile >> 32) + taps + 2)
+    return tile * (taps + 3), LANES * (2 * (4 * span + LANES) + tile + 2 * LANES)

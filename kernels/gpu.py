@@ -1,0 +1,170 @@
+"""The Triton kernel around a program: each thread reads or resamples a pixel, runs the stages, and stores it."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace.kernels import table
+from headrace.kernels.filters import locate, weight
+from headrace.kernels.language import jit, tl
+from headrace.kernels.program import Program, define, in_memory, pixel_function
+from headrace.kernels.table import load_float, load_int
+from headrace.types import Array, DALIDataType
+
+_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+# The interpreter's cost follows the number of blocks, and it keeps its state in globals.
+BLOCK = 8192 if _INTERPRETED else 256
+_one_at_a_time = threading.Lock() if _INTERPRETED else contextlib.nullcontext()
+
+HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
+STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE = map(tl.constexpr, range(table.AXIS_COLUMNS))
+Y_AXIS, X_AXIS = tl.constexpr(table.Y_AXIS), tl.constexpr(table.X_AXIS)
+
+
+@jit
+def _place(rows: tl.tensor, blocks: tl.tensor, COLUMNS: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """This block's row of the table, its pixels, and which of them exist."""
+    block = blocks + tl.program_id(0).to(tl.int64) * 2
+    row = rows + tl.load(block).to(tl.int64) * COLUMNS
+    pixel = tl.load(block + 1) + tl.arange(0, BLOCK)
+    width = load_int(row + WIDTH)
+    y = pixel // width
+    return row, y, pixel - y * width, y < load_int(row + HEIGHT)
+
+
+@jit
+def _gather(
+    source: tl.tensor, read: tl.tensor, at: tl.tensor, live: tl.tensor, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    # A plane's offset is 64-bit, since a batch may pass 2**31 elements; `at`, within one sample, need not be.
+    first = tl.load(source + tl.load(read) + at, mask=live, other=0)
+    second, third, fourth = first, first, first
+    if CHANNELS > 1:
+        second = tl.load(source + tl.load(read + 1) + at, mask=live, other=0)
+    if CHANNELS > 2:
+        third = tl.load(source + tl.load(read + 2) + at, mask=live, other=0)
+    if CHANNELS > 3:
+        fourth = tl.load(source + tl.load(read + 3) + at, mask=live, other=0)
+    return first, second, third, fourth
+
+
+@jit
+def _step_to(axis: tl.tensor, index: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    low = load_int(axis + LOW)
+    return (index - low) * load_int(axis + STRIDE), (index >= low) & (index <= load_int(axis + HIGH))
+
+
+@jit
+def _copy(
+    source: tl.tensor, read: tl.tensor, y: tl.tensor, x: tl.tensor, live: tl.tensor, CHANNELS: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    down, inside_y = _step_to(read + Y_AXIS, y)
+    across, inside_x = _step_to(read + X_AXIS, x)
+    return _gather(source, read, down + across, live & inside_y & inside_x, CHANNELS)
+
+
+@jit
+def _taps(axis: tl.tensor, index: tl.tensor) -> tuple[tl.tensor, ...]:
+    first, distance = locate(tl.load(axis + ORIGIN), tl.load(axis + STEP), load_float(axis + LEAD), index)
+    return first, distance, load_float(axis + SCALE), load_int(axis + FILTER), load_int(axis + COUNT)
+
+
+@jit
+def _resample(
+    source: tl.tensor,
+    read: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    live: tl.tensor,
+    CHANNELS: tl.constexpr,
+    FILTERS: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Both axes in one pass, so no image lies between them. Neighbouring threads share their taps through L1."""
+    top, top_distance, scale_y, filter_y, rows = _taps(read + Y_AXIS, y)
+    left, left_distance, scale_x, filter_x, columns = _taps(read + X_AXIS, x)
+    last_y, stride_y = load_int(read + Y_AXIS + HIGH), load_int(read + Y_AXIS + STRIDE)
+    last_x, stride_x = load_int(read + X_AXIS + HIGH), load_int(read + X_AXIS + STRIDE)
+    live = live & (last_y >= 0) & (last_x >= 0)
+    total = tl.full(x.shape, 0.0, tl.float32)
+    sum0, sum1, sum2, sum3 = total, total, total, total
+    row = 0
+    while row < rows:  # Triton 3.6's interpreter fails on `range` with a bound that is not a constant.
+        weight_y = weight(filter_y, (top_distance + row) * scale_y, FILTERS)
+        down = tl.minimum(tl.maximum(top + row, 0), last_y) * stride_y
+        column = 0
+        while column < columns:
+            share = weight_y * weight(filter_x, (left_distance + column) * scale_x, FILTERS)
+            across = tl.minimum(tl.maximum(left + column, 0), last_x) * stride_x
+            tap0, tap1, tap2, tap3 = _gather(source, read, down + across, live, CHANNELS)
+            total += share
+            sum0 += share * tap0.to(tl.float32)
+            sum1 += share * tap1.to(tl.float32)
+            sum2 += share * tap2.to(tl.float32)
+            sum3 += share * tap3.to(tl.float32)
+            column += 1
+        row += 1
+    norm = 1.0 / total
+    return sum0 * norm, sum1 * norm, sum2 * norm, sum3 * norm
+
+
+@jit
+def _store(
+    out: tl.tensor, row: tl.tensor, y: tl.tensor, x: tl.tensor, live: tl.tensor, channel: tl.constexpr, value: tl.tensor
+) -> None:
+    plane = out + tl.load(row + OUT) + tl.load(row + OUT_CHANNEL) * channel
+    tl.store(plane + (y * load_int(row + OUT_Y) + x * load_int(row + OUT_X)), value, mask=live)
+
+
+@cache
+def kernel(program: Program) -> Any:
+    """`fused(rows, blocks, out, *sources)`."""
+    channels = program.channels
+    body = [f"row, y, x, live = place(rows, blocks, {program.columns[-1]}, {BLOCK})"]
+    sources, values = [], []
+    for index, (column, read) in enumerate(program.reads):
+        sources.append(f"source{index}")
+        shared = f"source{index}, row + {column}, y, x, live, {channels}"
+        body.append(f"read{index} = " + (f"resample({shared}, {read.filters})" if read.filters else f"copy({shared})"))
+        values += [f"read{index}[{channel}]" for channel in range(channels)]
+    body.append(f"result = pixel({', '.join(['row', 'y', 'x', *values])})")
+    body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(channels)]
+    names = {"place": _place, "copy": _copy, "resample": _resample, "store": _store, "pixel": pixel_function(program)}
+    return define("fused", ["rows", "blocks", "out", *sources], body, names)
+
+
+def blocks_of(rows: Array) -> Array:
+    """For each block of a launch, its row of the table and its first pixel. A ragged batch wastes no blocks."""
+    counts = -(-rows[:, table.HEIGHT] * rows[:, table.WIDTH] // BLOCK)
+    blocks = np.empty((counts.sum(), 2), np.int32)
+    blocks[:, 0] = np.repeat(np.arange(len(rows)), counts)
+    blocks[:, 1] = (np.arange(len(blocks)) - np.repeat(np.cumsum(counts) - counts, counts)) * BLOCK
+    return blocks
+
+
+def arguments(
+    program: Program, rows: torch.Tensor, blocks: torch.Tensor, out: torch.Tensor, sources: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """The flat tensors of a launch, in the types that the kernel takes."""
+
+    def typed(data: torch.Tensor, dtype: DALIDataType) -> torch.Tensor:
+        return data.view(getattr(torch, in_memory(dtype)))
+
+    reads = [typed(source, read.dtype) for source, (_, read) in zip(sources, program.reads)]
+    return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *reads]
+
+
+def launch(program: Program, tensors: Sequence[torch.Tensor]) -> None:
+    """Run the kernel on the current stream, given its `arguments`."""
+    with _one_at_a_time:
+        kernel(program)[(len(tensors[1]) // 2,)](*tensors)
+
+
+def compile_ahead(program: Program, tensors: Sequence[torch.Tensor]) -> Any:
+    """Compile the kernel for such `arguments` without running it."""
+    return None if _INTERPRETED else kernel(program).warmup(*tensors, grid=(1,))

@@ -1,0 +1,36 @@
+"""The int64 table that tells a kernel what to do. Shapes and parameters live here, so they never cause a compile.
+
+A kernel works on planes: `HEIGHT` x `WIDTH` pixels of one to four channels. An image is one plane; a volume or a
+sequence is many. Each plane has a row: the columns below, then those of each operand. Offsets count elements.
+"""
+
+import numpy as np
+
+from headrace.kernels.language import jit, tl
+from headrace.types import Array
+
+MAX_CHANNELS = 4
+HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL, HEAD_COLUMNS = range(7)
+
+# An operand in memory has, for each channel, the offset of the pixel at (LOW, LOW); then these for y; then for x.
+# Indices from LOW to HIGH are in memory. The columns from ORIGIN on are those of `filters.Taps`.
+STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE, AXIS_COLUMNS = range(10)
+Y_AXIS, X_AXIS, READ_COLUMNS = (MAX_CHANNELS + axis * AXIS_COLUMNS for axis in range(3))
+
+# A parameter has its value for each channel. A position has the same, for pixel (0, 0), then its slopes.
+SLOPE_Y, SLOPE_X, POSITION_COLUMNS = range(MAX_CHANNELS, MAX_CHANNELS + 3)
+
+
+def words(values: Array) -> Array:
+    """Numbers as table entries. Floats keep their bits."""
+    return values.view(f"i{values.itemsize}") if values.dtype.kind == "f" else values.astype(np.int64, copy=False)
+
+
+@jit
+def load_int(entry: tl.tensor) -> tl.tensor:
+    return tl.load(entry).to(tl.int32)
+
+
+@jit
+def load_float(entry: tl.tensor) -> tl.tensor:
+    return load_int(entry).to(tl.float32, bitcast=True)

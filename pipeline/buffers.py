@@ -1,0 +1,92 @@
+"""The memory of a plan: where each value lies, and a pool that recycles large host blocks."""
+
+import itertools
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace.types import Array, DALIDataType
+
+ALIGNMENT = 256
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Flat memory. Sample `i` owns the elements from `bounds[i]` to `bounds[i + 1]`."""
+
+    dtype: DALIDataType
+    on_gpu: bool
+    bounds: Array
+    kept: bool = False  # whether it outlives the steps on its own device; if not, it may exist a few samples at a time
+    data: Any = None
+    ready: Any = None  # for a tensor that was made elsewhere, the event after which it may be read
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.storage.itemsize
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return int(self.bounds[-1]) * self.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Of each sample, the indices from `low` to `high` are in `buffer`, with `low` at `offsets`."""
+
+    buffer: Buffer
+    offsets: Array
+    strides: Array
+    low: Array
+    high: Array
+
+
+class HostPool:
+    """Hands out byte arrays, and takes a large one's memory back once nothing refers to it or to a view of it.
+
+    Fresh pages must be faulted in and zeroed, which costs as much as the kernel that fills them.
+    """
+
+    SMALL = 2**18
+    SPARE = 2**27
+
+    def __init__(self) -> None:
+        self.spare = self.SPARE  # the most bytes to hold unused
+        self._free: dict[int, Array] = {}
+        self._numbers = itertools.count()
+
+    def allocate(self, size: int) -> Array:
+        if size < self.SMALL:
+            return np.empty(size, np.uint8)
+        # A block may come back at any moment, on any thread, so the list is copied and `pop` settles who gets one.
+        fitting = (number for number, block in self._free.copy().items() if size <= len(block) - ALIGNMENT <= 2 * size)
+        block = next((block for number in fitting if (block := self._free.pop(number, None)) is not None), None)
+        if block is None:
+            block = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # The margin suits the next, ragged, batch.
+        # Through a memoryview, so that NumPy makes this array the base of its views, and not the block.
+        array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % ALIGNMENT)
+        weakref.finalize(array, self._release, block).atexit = False
+        return array
+
+    def _release(self, block: Array) -> None:
+        self._free[next(self._numbers)] = block
+        self._trim()
+
+    def _trim(self) -> None:
+        free = self._free.copy()
+        held = sum(map(len, free.values()))
+        for number, block in free.items():
+            if held > self.spare:
+                self._free.pop(number, None)
+                held -= len(block)
+
+    def close(self) -> None:
+        self.spare = 0
+        self._trim()

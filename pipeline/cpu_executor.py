@@ -1,0 +1,95 @@
+"""Runs a plan's CPU steps on a pool of threads.
+
+A thread takes a run of samples through every step, so no thread waits for another, images between steps exist only
+a few at a time, and the GIL is taken a few times a batch.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from headrace.kernels import cpu
+from headrace.pipeline.buffers import Buffer, HostPool, aligned
+from headrace.pipeline.plan import Compute, Decode, Plan
+from headrace.types import CPU_ONLY_DEVICE_ID, Array
+
+_SCRATCH = 2**26  # bytes between steps, for all threads together, unless single samples are larger
+_WORTH_A_THREAD = 2**17  # bytes
+
+
+@dataclass
+class HostSurface:
+    data: Array
+    device_id: int = CPU_ONLY_DEVICE_ID
+    stream: int = 0
+
+    def __post_init__(self) -> None:
+        self.address: int = self.data.ctypes.data
+
+    def write(self, offset: int, pixels: Array) -> None:
+        self.data[offset : offset + pixels.size].reshape(pixels.shape)[:] = pixels
+
+
+def finish(tasks: Sequence[Future[None]]) -> None:
+    """Wait for every task, since they share memory, then raise the first error."""
+    errors = [task.exception() for task in tasks]  # Unlike `concurrent.futures.wait`, this ends on a shutdown.
+    if error := next(filter(None, errors), None):
+        raise error
+
+
+def runs(costs: Array, count: int) -> list[tuple[int, int]]:
+    """Up to `count` runs of samples that cost about the same, given the cost up to each sample and the total."""
+    cuts = np.searchsorted(costs, costs[-1] * np.arange(1, count) / count).tolist()
+    return list(pairwise(sorted({0, *cuts, len(costs) - 1})))
+
+
+class CpuExecutor:
+    def __init__(self, threads: int, prepare_thread: Callable[[], None] | None = None) -> None:
+        self.threads = threads
+        self.workers = ThreadPoolExecutor(threads, "headrace-worker", prepare_thread)
+        self.outputs, self._scratch = HostPool(), HostPool()
+
+    def start(self, plan: Plan) -> list[Future[None]]:
+        steps = [step for step in plan.steps if isinstance(step, Decode | Compute) and not step.out.on_gpu]
+        if not steps:
+            return []
+        for program in plan.unused:
+            cpu.compile_ahead(program)
+        kept = [step.out for step in steps if step.out.kept]
+        passing = [step.out for step in steps if not step.out.kept]
+        self.outputs.spare = max(HostPool.SPARE, sum(buffer.size for buffer in kept) * 5 // 4)
+        for buffer in kept:
+            buffer.data = self.outputs.allocate(buffer.size).view(buffer.dtype.storage)
+        costs = np.sum([step.out.bounds * step.out.itemsize for step in steps], axis=0)
+        for_memory = -(-sum(buffer.size for buffer in passing) // _SCRATCH) * self.threads
+        reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
+        count = min(max(for_memory, self.threads), (costs[-1] + reads) // _WORTH_A_THREAD + 1)
+        return [self.workers.submit(self._run, steps, passing, *run) for run in runs(costs, count)]
+
+    def _run(self, steps: list[Decode | Compute], passing: list[Buffer], first: int, last: int) -> None:
+        sizes = [aligned(int(buffer.bounds[last] - buffer.bounds[first]) * buffer.itemsize) for buffer in passing]
+        scratch = self._scratch.allocate(sum(sizes))
+        pieces = dict(zip(passing, np.split(scratch, np.cumsum(sizes, dtype=np.int64))))
+
+        def memory(buffer: Buffer) -> tuple[Array, int]:
+            """An array, and the element of the buffer at which it starts."""
+            return (pieces[buffer], int(buffer.bounds[first])) if buffer in pieces else (buffer.data, 0)
+
+        def address(buffer: Buffer) -> int:
+            array, origin = memory(buffer)
+            return array.ctypes.data - origin * buffer.itemsize
+
+        for step in steps:
+            if isinstance(step, Decode):
+                array, origin = memory(step.out)
+                step.run(first, last, HostSurface(array), origin)
+            elif len(rows := step.rows[step.bounds[first] : step.bounds[last]]):
+                cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])
+
+    def close(self, wait: bool) -> None:
+        self.workers.shutdown(wait, cancel_futures=True)
+        self.outputs.close()
+        self._scratch.close()

@@ -1,0 +1,130 @@
+"""Plans one batch, by running each operator's `plan` on shapes and small arrays.
+
+Pixels are computed only when something asks for them: the outputs, or an operator that needs numbers from them. Each
+such demand is a phase. The usual pipeline has one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headrace import types
+from headrace.errors import ArgumentError, HeadraceError, SampleError, require
+from headrace.pipeline import primitives
+from headrace.pipeline.executor import Executor, Running, download
+from headrace.pipeline.graph import DataNode, Graph, Operator, ancestors
+from headrace.pipeline.sources import Selection
+from headrace.pipeline.values import Batch, Uploaded, Value
+from headrace.readers import keys
+from headrace.types import Array
+
+MAX_SAMPLE_SIZE = 2**31 - 2**16  # elements; within a sample, GPU kernels count in 32 bits
+
+
+def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool) -> Running:
+    values: dict[Operator, Sequence[Value]] = {}
+    for operator in graph.operators:
+        call = Call(operator, graph.seeds.get(operator, 0), selection, executor, values)
+        try:
+            result = operator.plan(call, *map(call.value, operator.inputs))
+            outputs = [result] if isinstance(result, Value) else result
+            for value in outputs:
+                check_size(value.shapes)
+                value.stored |= not fuse
+        except SampleError as error:
+            raise call.blame(error) from error.__cause__
+        except ArgumentError as error:
+            raise operator.error(ArgumentError, error) from None
+        values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
+    return executor.start([values[node.operator][node.index] for node in graph.outputs])
+
+
+def check_size(shapes: Array) -> None:
+    require(
+        np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) <= MAX_SAMPLE_SIZE,
+        lambda i: f"a sample of shape {tuple(map(int, shapes[i]))} is over the limit of {MAX_SAMPLE_SIZE:,} elements",
+    )
+
+
+def _blame(operator: Operator, selection: Selection, error: SampleError) -> HeadraceError:
+    read = (selection.records[source] for source in ancestors([operator]) if source in selection.records)
+    records = " and ".join(dataset.describe(int(numbers[error.sample])) for dataset, numbers in read)
+    return operator.error(error.kind, f"{error}, in {records or f'sample {error.sample} of the batch'}")
+
+
+class Call:
+    """What an operator's `plan` is given: its arguments for this batch, by name, and its random numbers."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        seed: int,
+        selection: Selection,
+        executor: Executor,
+        values: dict[Operator, Sequence[Value]],
+    ) -> None:
+        self.operator, self.selection = operator, selection
+        self._seed, self._executor, self._values = seed, executor, values
+        self.size = len(selection.keys)
+        self.on_gpu = operator.device != "cpu" and executor.device is not None
+        self.blame: Callable[[SampleError], HeadraceError] = partial(_blame, operator, selection)
+
+    def value(self, node: DataNode) -> Value:
+        return self._values[node.operator][node.index]
+
+    def on_host(self, value: Value) -> Batch:
+        """A value's elements. If they are not computed yet, this ends a phase."""
+        if isinstance(value, Uploaded):
+            value = value.source
+        if not isinstance(value, Batch) and value.result is None:
+            (value.result,) = self._executor.start([value]).result()
+        batch = value.result or value
+        assert isinstance(batch, Batch)
+        if device := self._executor.device if batch.on_gpu else None:
+            batch.ready.synchronize()
+            return device.compute.call(partial(download, batch))
+        return batch
+
+    def given(self, name: str) -> bool:
+        return name in self.operator.arguments
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """An argument as it was given."""
+        return self.operator.arguments.get(name, default)
+
+    def numbers(self, value: Value, name: str, lengths: Sequence[int] | None = None) -> Array:
+        """A value's elements as a row of float64 for each sample. The rows' length must be one of `lengths`."""
+        counts = value.shapes.prod(axis=1)
+        require(
+            counts == counts[0], lambda i: f"{name} has {counts[i]} values here and {counts[0]} in the first sample"
+        )
+        _check_length(name, int(counts[0]), lengths)
+        batch = self.on_host(primitives.convert(value, types.FLOAT) if value.dtype is types.BFLOAT16 else value)
+        rows = batch.data[batch.offsets[:, None] + np.arange(counts[0])].astype(np.float64)
+        require(np.isfinite(rows), lambda i: f"{name}={rows[i].tolist()} is not finite")
+        return rows
+
+    def vectors(self, name: str, default: Any = None, lengths: Sequence[int] | None = None) -> Array:
+        """An argument, constant or not, as `numbers`. Python's floats are rounded to float32, as in DALI."""
+        given = self.option(name, default)
+        if isinstance(given, DataNode):
+            return self.numbers(self.value(given), name, lengths)
+        row = np.asarray(given).reshape(1, -1)
+        _check_length(name, row.shape[1], lengths)
+        return (row.astype(np.float32) if row.dtype.kind == "f" else row).astype(np.float64).repeat(self.size, axis=0)
+
+    def scalars(self, name: str, default: Any = None) -> Array:
+        """An argument, constant or not, as a float64 for each sample."""
+        return self.vectors(name, default, (1,))[:, 0]
+
+    def uniform(self, counts: Array | int, stream: int = 0) -> Array:
+        """For each sample in turn, so many numbers in [0, 1). They depend on the seed and that sample's place alone."""
+        return keys.uniform(keys.combine(self._seed, stream, self.selection.keys), np.full(self.size, counts))
+
+
+def _check_length(name: str, length: int, lengths: Sequence[int] | None) -> None:
+    if not length if lengths is None else length not in lengths:
+        wanted = " or ".join(map(str, sorted(set(lengths)))) if lengths else "at least 1"
+        raise ArgumentError(f"{name} has {length} values, and needs {wanted}")

@@ -1,0 +1,67 @@
+"""Starts a phase on whichever devices it needs."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headrace.pipeline.cpu_executor import CpuExecutor, finish
+from headrace.pipeline.devices import Device, Event
+from headrace.pipeline.plan import Plan
+from headrace.pipeline.primitives import view
+from headrace.pipeline.values import Batch, Value
+from headrace.pipeline.window import Window
+
+
+@dataclass(frozen=True)
+class Running:
+    """A phase that was started. Its `batches` are packed, and own their memory."""
+
+    batches: list[Batch]
+    tasks: list[Future[None]]
+
+    def result(self) -> list[Batch]:
+        """Wait for the host's work. A GPU batch is complete only after its `ready` event."""
+        finish(self.tasks)
+        return self.batches
+
+
+class Executor:
+    def __init__(self, threads: int, device: Device | None) -> None:
+        self.device = device
+        self.prepare_thread = device.prepare_thread if device else None
+        self._cpu = CpuExecutor(threads, self.prepare_thread)
+        self.allocate = self._cpu.outputs.allocate
+        if device:
+            from headrace.pipeline.gpu_executor import GpuExecutor  # It needs Triton.
+
+            self._gpu = GpuExecutor(device, self._cpu)
+
+    def start(self, values: Sequence[Value]) -> Running:
+        """Compute `values`. Only work that the GPU's steps depend on is waited for."""
+        roots: list[Value] = []
+        for value in values:
+            value = value.result or value
+            # Two results never share memory, nor does one with a source: the user may write to it.
+            shared = value.on_gpu if isinstance(value, Batch) else value in roots
+            roots.append(view(value, Window.box(value.shapes)) if shared else value)
+        plan = Plan(roots)
+        tasks = self._cpu.start(plan)
+        ready: Event | None = None
+        if any(step.out.on_gpu for step in plan.steps):
+            finish(tasks)
+            ready = self._gpu.start(plan)
+        batches = [
+            batch.packed(self.allocate) if batch is root else batch for batch, root in zip(plan.results(), roots)
+        ]
+        return Running([replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches], tasks)
+
+    def close(self, wait: bool) -> None:
+        self._cpu.close(wait)
+
+
+def download(batch: Batch) -> Batch:
+    """A host copy of a GPU batch that is complete, as far as the current stream can tell."""
+    data = batch.data.to("cpu", copy=True).numpy().view(np.uint8).view(batch.dtype.storage)
+    return replace(batch, on_gpu=False, data=data, ready=None)

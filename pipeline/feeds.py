@@ -1,0 +1,206 @@
+"""External sources: takes the user's data, on the user's thread, and copies it into batches."""
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import types
+from headrace.errors import ArgumentError
+from headrace.pipeline.devices import Device
+from headrace.pipeline.graph import Operator
+from headrace.pipeline.tensors import Tensor, TensorList
+from headrace.pipeline.values import Batch
+from headrace.readers.samples import bounds_of
+from headrace.types import DALIDataType
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the user declared about one output."""
+
+    layout: str | None
+    dtype: DALIDataType | None
+    ndim: int | None
+
+
+@dataclass(frozen=True)
+class ExternalSource:
+    source: Any  # None if the data comes by `feed_input`
+    cycle: str  # "no", "quiet" or "raise"
+    per_sample: bool
+    batch_info: bool
+    repeat_last: bool
+    several: bool  # whether the data comes as a sequence, with an item for each output
+    outputs: tuple[Expected, ...]
+
+
+def is_callback(source: Any) -> bool:
+    return callable(source) and not (inspect.isgeneratorfunction(source) or hasattr(source, "__iter__"))
+
+
+def _wants_an_argument(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-ins have no signature.
+        return False
+    return any(given.kind in (given.POSITIONAL_ONLY, given.POSITIONAL_OR_KEYWORD) for given in parameters)
+
+
+class Feed:
+    """An external source in a built pipeline."""
+
+    def __init__(
+        self, operator: Operator, batch_size: int, device: Device | None, allocate: Callable[[int], Any]
+    ) -> None:
+        self._operator, self._batch_size, self._allocate = operator, batch_size, allocate
+        self._device = device if operator.device == "gpu" else None
+        self._spec: ExternalSource = operator.source
+        source = self._spec.source
+        self._is_callback = is_callback(source)
+        self._is_indexed = self._is_callback and _wants_an_argument(source)
+        self._iterator: Iterator[Any] | None = None
+        self._iteration = self._epoch = 0
+        self._queue: deque[list[Batch]] = deque()
+        self._last: list[Batch] | None = None
+
+    @property
+    def can_rewind(self) -> bool:
+        """Whether the source has epochs, and a way to start one before the last has ended."""
+        return self._is_indexed or self._spec.cycle == "raise"
+
+    def has_data(self, needed_now: bool) -> bool:
+        repeats = self._spec.repeat_last and needed_now and self._last is not None
+        return self._spec.source is not None or bool(self._queue) or repeats
+
+    def new_epoch(self) -> None:
+        self._iteration, self._epoch = 0, self._epoch + 1
+        if self._spec.cycle == "raise":
+            self._iterator = None
+
+    def put(self, data: Any, layout: str | None) -> None:
+        if self._spec.source is not None:
+            raise self._operator.error(ArgumentError, "it has a `source`, so it cannot be fed with feed_input")
+        self._queue.append([self._batch(data, replace(self._spec.outputs[0], layout=layout or self._layout))])
+
+    @property
+    def _layout(self) -> str | None:
+        return self._spec.outputs[0].layout
+
+    def take(self) -> list[Batch]:
+        """The next batch of each output. Raises `StopIteration` at the end of the source's epoch."""
+        if self._spec.source is None:
+            self._last = self._queue.popleft() if self._queue else self._last
+            assert self._last is not None
+            return self._last
+        iteration, size = self._iteration, self._batch_size
+        self._iteration += 1
+        if self._spec.per_sample:
+            infos = (types.SampleInfo(iteration * size + index, index, iteration, self._epoch) for index in range(size))
+            # A source may fill one array again for each sample, so each is copied as it comes.
+            samples = [[_snapshot(part) for part in self._parts(self._next(info))] for info in infos]
+            parts = [list(part) for part in zip(*samples)]
+        else:
+            parts = self._parts(
+                self._next(types.BatchInfo(iteration, self._epoch) if self._spec.batch_info else iteration)
+            )
+        return [self._batch(part, expected) for part, expected in zip(parts, self._spec.outputs)]
+
+    def _next(self, index: Any) -> Any:
+        source = self._spec.source
+        if self._is_callback:
+            return source(index) if self._is_indexed else source()
+        fresh = self._iterator is None
+        if self._iterator is None:
+            self._iterator = source() if inspect.isgeneratorfunction(source) else iter(source)
+        try:
+            return next(self._iterator)
+        except StopIteration:
+            if self._spec.cycle != "quiet" or fresh:
+                raise
+        self._iterator = None
+        return self._next(index)
+
+    def _parts(self, data: Any) -> list[Any]:
+        if not self._spec.several:
+            return [data]
+        if not hasattr(data, "__len__") or len(data) != len(self._spec.outputs):
+            raise self._operator.error(
+                ArgumentError, f"the source must give num_outputs={len(self._spec.outputs)} items"
+            )
+        return list(data)
+
+    def _batch(self, data: Any, expected: Expected) -> Batch:
+        try:
+            batch = self._copy(data)
+            count, layout = len(batch.shapes), expected.layout or batch.layout
+            if count > self._batch_size:
+                raise ValueError(f"a batch has {count} samples, more than batch_size={self._batch_size}")
+            if layout and len(layout) != batch.rank:
+                raise ValueError(f"layout={layout!r} does not suit samples of shape {tuple(batch.shapes[0].tolist())}")
+            if expected.dtype not in (None, batch.dtype):
+                raise ValueError(f"the data is {batch.dtype.label}, not the declared {expected.dtype.label}")
+            if expected.ndim not in (None, batch.rank):
+                raise ValueError(f"the samples have {batch.rank} axes, not the declared ndim={expected.ndim}")
+        except (TypeError, ValueError) as error:
+            raise self._operator.error(ArgumentError, error) from None
+        return replace(batch, layout=layout)
+
+    def _copy(self, data: Any) -> Batch:
+        layout = data.layout() if isinstance(data, TensorList) else ""
+        # Either way, the pieces follow one another in the batch.
+        if isinstance(data, list | tuple | TensorList):
+            pieces = [_as_array(sample) for sample in data]
+            shapes = [tuple(piece.shape) for piece in pieces]
+        else:
+            pieces = [_as_array(data)]
+            if not pieces[0].ndim:
+                raise TypeError(f"expected a batch, as a list of samples or an array of them, not {data!r:.80}")
+            shapes = [tuple(pieces[0].shape[1:])] * len(pieces[0])
+        if not shapes:
+            raise ValueError("a batch has no samples")
+        dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
+        if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
+            raise TypeError("the samples of a batch must have the same type and the same number of axes")
+        dtype, extents = dtypes.pop(), np.array(shapes, np.int64)
+        bounds, device = bounds_of(extents.prod(axis=1)), self._device
+        size = int(bounds[-1]) * dtype.storage.itemsize
+        if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):
+            stream = device.current()
+            flat = stream.empty(size)
+            target = flat.view(dtype.tensor_type)
+            stream.run(lambda: torch.cat([piece.reshape(-1) for piece in pieces], out=target))
+            return Batch(extents, dtype, layout, True, flat, bounds[:-1], stream.record())
+        flat = self._allocate(size).view(dtype.storage)
+        arrays = [_on_host(piece) for piece in pieces]
+        if len(arrays) == 1:
+            flat.reshape(arrays[0].shape)[...] = arrays[0]
+        else:
+            np.concatenate([array.reshape(-1) for array in arrays], out=flat)
+        return Batch(extents, dtype, layout, False, flat, bounds[:-1])
+
+
+def _as_array(data: Any) -> Any:
+    """A NumPy array or a tensor, without a copy."""
+    if isinstance(data, np.ndarray | np.generic):
+        return data
+    if isinstance(data, torch.Tensor):
+        return data.detach()
+    if isinstance(data, Tensor) or hasattr(data, "__cuda_array_interface__"):
+        return torch.from_dlpack(data)
+    return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
+
+
+def _snapshot(data: Any) -> Any:
+    array = _as_array(data)
+    return array.clone() if isinstance(array, torch.Tensor) else array.copy()
+
+
+def _on_host(array: Any) -> Any:
+    if not isinstance(array, torch.Tensor):
+        return array
+    return (array.view(torch.int16) if array.dtype == torch.bfloat16 else array).cpu().numpy()

@@ -1,0 +1,234 @@
+"""`Pipeline` and `pipeline_def`."""
+
+import functools
+import inspect
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, overload
+
+from headrace.errors import ArgumentError, HeadraceError
+from headrace.pipeline.arguments import NO_EFFECT, NOT_SUPPORTED, checked, dismiss
+from headrace.pipeline.devices import choose_device
+from headrace.pipeline.executor import Executor
+from headrace.pipeline.feeds import ExternalSource, Feed
+from headrace.pipeline.graph import DataNode, Graph, as_node
+from headrace.pipeline.scheduler import Scheduler
+from headrace.pipeline.sources import Reader, ReaderSource
+from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
+from headrace.readers.order import RecordOrder
+from headrace.types import CPU_ONLY_DEVICE_ID
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.pipelines: list[Pipeline] = []
+
+
+_entered = _Entered()
+
+
+def _positive(name: str, value: Any) -> int:
+    if (number := checked(name, value, int)) < 1:
+        raise ArgumentError(f"{name}={value} must be at least 1")
+    return number
+
+
+class Pipeline:
+    """A graph of operators that gives a batch each time it runs.
+
+    `num_threads` defaults to the cores that this process may use. With no `seed`, each pipeline draws its own.
+    `prefetch_queue_depth` batches are prepared ahead of the one that the user holds. `fuse=False` gives each operator
+    its own kernel, with the same results.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        seed: int | None = None,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | dict[str, int] = 2,
+        exec_async: bool = True,
+        bytes_per_sample: int = 0,
+        set_affinity: bool = False,
+        max_streams: int | None = None,
+        default_cuda_stream_priority: int | None = None,
+        *,
+        fuse: bool = True,
+        **tuning: Any,
+    ) -> None:
+        for name, value in tuning.items():
+            dismiss(name, value, _PIPELINE_ARGUMENTS)
+        if num_threads in (None, -1):
+            num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        if isinstance(prefetch_queue_depth, dict):
+            prefetch_queue_depth = max(prefetch_queue_depth.values())
+        self.max_batch_size = _positive("batch_size", batch_size)
+        self.num_threads = _positive("num_threads", num_threads)
+        self.prefetch_queue_depth = _positive("prefetch_queue_depth", prefetch_queue_depth)
+        self.device_id = None if device_id in (None, -1, CPU_ONLY_DEVICE_ID) else checked("device_id", device_id, int)
+        if self.device_id is not None and self.device_id < 0:
+            raise ArgumentError(f"device_id={device_id} does not exist; GPUs count from 0")
+        self.seed: int = secrets.randbits(63) if seed in (None, -1) else checked("seed", seed, int)
+        self._fuse = fuse
+        self._outputs: list[DataNode] = []
+        self._scheduler: Scheduler | None = None
+        self._closed = False
+
+    @property
+    def batch_size(self) -> int:
+        return self.max_batch_size
+
+    @staticmethod
+    def current() -> "Pipeline | None":
+        """The pipeline whose graph this thread is defining."""
+        return _entered.pipelines[-1] if _entered.pipelines else None
+
+    def __enter__(self) -> "Pipeline":
+        """Make this the `current` pipeline. Leaving the block does not close it."""
+        _entered.pipelines.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.pipelines.pop()
+
+    def set_outputs(self, *outputs: DataNode) -> None:
+        if self._scheduler:
+            raise HeadraceError("the outputs cannot change once the pipeline is built")
+        self._outputs = [as_node(output) for output in outputs]
+
+    def build(self) -> None:
+        """Open the data sets and choose the device. Every other method does this if needed. Nothing is read ahead."""
+        if self._closed:
+            raise HeadraceError("the pipeline is closed")
+        if self._scheduler:
+            return
+        if not self._outputs:
+            raise HeadraceError("the pipeline has no outputs; return them from its function, or call set_outputs")
+        graph = Graph(self._outputs, self.seed)
+        device = choose_device(self.device_id, any(operator.device != "cpu" for operator in graph.operators))
+        executor = Executor(self.num_threads, device)
+        readers, feeds = {}, {}
+        for operator in graph.operators:
+            if isinstance(source := operator.source, ExternalSource):
+                feeds[operator] = Feed(operator, self.max_batch_size, device, executor.allocate)
+            elif isinstance(source, ReaderSource):
+                try:
+                    dataset = source.open()
+                    order = RecordOrder(len(dataset), source.sharding, graph.seeds[operator], self.max_batch_size)
+                except HeadraceError as error:
+                    raise operator.error(type(error), error) from error.__cause__
+                readers[operator] = Reader(dataset, order)
+        depth = self.prefetch_queue_depth
+        self._scheduler = Scheduler(graph, readers, feeds, executor, self.max_batch_size, depth, self._fuse)
+        # The collector may run this on one of the pipeline's own threads, which cannot wait for itself.
+        self._stop = weakref.finalize(self, self._scheduler.close, False)
+
+    @property
+    def scheduler(self) -> Scheduler:
+        """For headrace's own iterators."""
+        self.build()
+        assert self._scheduler is not None
+        return self._scheduler
+
+    def run(self, **inputs: Any) -> tuple[TensorList, ...]:
+        """The next batch of each output. `inputs` are fed to the external sources of those names first.
+
+        Readers never end, so a batch may span two epochs. An external source that ends raises `StopIteration`, until
+        `reset`. If a batch fails, its error is raised here and the next call goes on with the batch after it.
+        """
+        for name, data in inputs.items():
+            self.feed_input(name, data)
+        batches = self.scheduler.next()
+        kinds = (TensorListCPU if node.device == "cpu" else TensorListGPU for node in self._outputs)
+        return tuple(kind(batch) for kind, batch in zip(kinds, batches))
+
+    def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None, **tuning: Any) -> None:
+        """Queue a copy of one batch for an external source, given as its node or its name."""
+        for name, value in tuning.items():
+            dismiss(name, value, ["layout"])
+        for operator, feed in self.scheduler.feeds.items():
+            if operator is data_node.operator if isinstance(data_node, DataNode) else operator.name == data_node:
+                return feed.put(data, layout)
+        raise ArgumentError(f"{data_node!r} is not an external source that the pipeline's outputs use")
+
+    def reset(self) -> None:
+        """Start the next epoch of external sources that have ended. Otherwise, do nothing."""
+        self.scheduler.reset_sources()
+
+    def reader(self, name: str) -> RecordOrder:
+        """The order of the reader of this name."""
+        orders = {operator.name: reader.order for operator, reader in self.scheduler.readers.items()}
+        if name not in orders:
+            names = ", ".join(repr(other) for other in orders if other) or "none"
+            raise ArgumentError(f"the pipeline has no reader named {name!r}; its named readers are: {names}")
+        return orders[name]
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of one reader, or of each by its name."""
+        if name is None:
+            readers = enumerate(self.scheduler.readers.items())
+            return {operator.name or f"__reader_{place}": _meta(reader.order) for place, (operator, reader) in readers}
+        return _meta(self.reader(name))
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """The records in all shards of one reader, padding included, or of each by its name."""
+        if name is None:
+            return {name: meta["epoch_size_padded"] for name, meta in self.reader_meta().items()}
+        return self.reader_meta(name)["epoch_size_padded"]
+
+    def close(self) -> None:
+        """Stop the threads and release the files and memory. Batches already returned stay valid."""
+        if self._scheduler:
+            self._stop.detach()
+            self._scheduler.close(wait=True)
+        self._scheduler, self._closed = None, True
+
+
+def _meta(order: RecordOrder) -> dict[str, Any]:
+    how = order.sharding
+    return {
+        "epoch_size": order.records,
+        "epoch_size_padded": order.longest_shard * how.num_shards if how.pad_last_batch else order.records,
+        "number_of_shards": how.num_shards,
+        "shard_id": how.shard_id,
+        "pad_last_batch": how.pad_last_batch,
+        "stick_to_shard": how.stick_to_shard or how.shuffle_after_epoch,
+    }
+
+
+_PIPELINE_ARGUMENTS = frozenset(inspect.signature(Pipeline).parameters) - {"tuning"}
+Factory = Callable[..., Pipeline]
+
+
+@overload
+def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> Factory: ...
+@overload
+def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], Factory]: ...
+def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
+    """Turn a function that returns nodes into one that returns a `Pipeline` of them.
+
+    It then takes `Pipeline`'s arguments too, as does the decorator. One that the function names goes to both.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **defaults)
+    own = inspect.signature(fn).parameters
+
+    @functools.wraps(fn)
+    def make(*args: Any, **kwargs: Any) -> Pipeline:
+        internal = (NO_EFFECT | NOT_SUPPORTED) - own.keys()
+        settings = {name: kwargs[name] for name in kwargs.keys() & (_PIPELINE_ARGUMENTS | internal)}
+        pipeline = Pipeline(**(defaults | settings))
+        with pipeline:
+            outputs = fn(
+                *args, **{name: value for name, value in kwargs.items() if name in own or name not in settings}
+            )
+        if outputs is not None:
+            pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        return pipeline
+
+    return make

@@ -1,0 +1,160 @@
+"""One phase of one batch: the steps that compute some values, and no more of anything than those need."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headrace.errors import SampleError
+from headrace.kernels.program import Program
+from headrace.pipeline.buffers import Buffer, Placement
+from headrace.pipeline.fusion import Fusion
+from headrace.pipeline.planes import Planes
+from headrace.pipeline.primitives import view
+from headrace.pipeline.values import Batch, Decoded, Uploaded, Value
+from headrace.pipeline.window import Window, dense_strides
+from headrace.readers.decoding import Regions, Surface
+from headrace.readers.samples import bounds_of
+from headrace.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Decode:
+    value: Decoded
+    regions: Regions
+    out: Buffer
+
+    def run(self, first: int, last: int, surface: Surface, origin: int = 0) -> None:
+        """Decode some samples. `surface` starts at element `origin` of the buffer."""
+        try:
+            self.regions.decode(np.arange(first, last), surface, self.out.bounds - origin)
+        except SampleError as error:
+            raise self.value.blame(error) from error.__cause__
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    """One kernel. Sample `i` has the rows from `bounds[i]` to `bounds[i + 1]`."""
+
+    program: Program
+    rows: Array
+    bounds: Array
+    sources: list[Buffer]
+    out: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Upload:
+    source: Buffer
+    out: Buffer
+
+
+Step = Decode | Compute | Upload
+
+
+class Plan:
+    """`steps` are in an order that can run. Afterwards `results()` has a batch for each of `roots`."""
+
+    def __init__(self, roots: Sequence[Value]) -> None:
+        self.size = len(roots[0].shapes)
+        self.steps: list[Step] = []
+        self.unused: list[Program] = []  # kernels that this batch does without, but a later one may need
+        self._boxes: dict[Value, tuple[Array, Array]] = {}
+        self._fusions: dict[Value, Fusion] = {}
+        self._sources: dict[Value, Value] = {}
+        self._placements: dict[Value, Placement] = {}
+        self._waiting: list[tuple[int, Value]] = []
+        self._roots = [self._dense(root) for root in roots]
+        for root in self._roots:
+            self._need(root, np.zeros_like(root.shapes), root.shapes - 1)
+        order = []
+        while self._waiting:  # Readers come before what they read, so a value's box is complete when its turn comes.
+            order.append(heapq.heappop(self._waiting)[1])
+            self._push_back(order[-1])
+        self._kept = {*self._roots, *self._sources.values()}
+        for value in reversed(order):
+            self._placements[value] = self._place(value)
+
+    def results(self) -> list[Batch]:
+        """A root that was in memory already comes back as it is."""
+        return [root if isinstance(root, Batch) else self._result(root) for root in self._roots]
+
+    def _result(self, root: Value) -> Batch:
+        placement = self._placements[root]
+        return Batch(root.shapes, root.dtype, root.layout, root.on_gpu, placement.buffer.data, placement.offsets)
+
+    @staticmethod
+    def _dense(value: Value) -> Value:
+        """A value with the same elements, that lies in memory in plain order. A decoder's need not."""
+        value = value.result or value
+        if isinstance(value, Decoded):
+            value = view(value, Window.box(value.shapes))
+        value.stored = True
+        return value
+
+    def _need(self, value: Value, low: Array, high: Array) -> None:
+        if value in self._boxes:
+            low, high = np.minimum(low, self._boxes[value][0]), np.maximum(high, self._boxes[value][1])
+        else:
+            heapq.heappush(self._waiting, (-value.serial, value))
+        self._boxes[value] = low, high
+
+    def _push_back(self, value: Value) -> None:
+        """From the box that is needed of a value, find what is needed of its sources."""
+        low, high = self._boxes[value]
+        if isinstance(value, Uploaded):
+            source = self._dense(value.source)
+            self._sources[value] = source = source.packed() if isinstance(source, Batch) else source
+            self._need(source, low, high)
+        elif not isinstance(value, Batch | Decoded):
+            self._fusions[value] = fusion = Fusion(value, Window.box(high - low + 1, low))
+            for load in fusion.loads:
+                self._need(load.source, *load.window.reach(load.source.shapes))
+
+    def _place(self, value: Value) -> Placement:
+        low, high = self._boxes[value]
+        if isinstance(value, Batch):
+            bounds = np.array([len(value.data)])
+            buffer = Buffer(value.dtype, value.on_gpu, bounds, True, value.data, value.ready)
+            return Placement(buffer, value.offsets, dense_strides(value.shapes), np.zeros_like(low), value.shapes - 1)
+        if isinstance(value, Uploaded):
+            host = self._placements[self._sources[value]]
+            buffer = Buffer(value.dtype, True, host.buffer.bounds, kept=value in self._roots)
+            self.steps.append(Upload(host.buffer, buffer))
+            return replace(host, buffer=buffer)
+        if isinstance(value, Decoded):
+            low[:, 2], high[:, 2] = 0, value.shapes[:, 2] - 1
+            regions = Regions(value.pictures, low[:, :2], high[:, :2])
+            buffer = Buffer(value.dtype, value.on_gpu, bounds_of(regions.sizes))
+            self.steps.append(Decode(value, regions, buffer))
+            return Placement(buffer, buffer.bounds[:-1] + regions.firsts, regions.strides, low, high)
+        return self._compute(self._fusions[value], low, high)
+
+    def _compute(self, fusion: Fusion, low: Array, high: Array) -> Placement:
+        value, shapes = fusion.root, fusion.window.shapes
+        buffer = Buffer(value.dtype, value.on_gpu, bounds_of(shapes.prod(axis=1)), kept=value in self._kept)
+        placement = Placement(buffer, buffer.bounds[:-1], dense_strides(shapes), low, high)
+        planes = Planes(fusion, self._placements, placement.offsets)
+        sources = [self._placements[load.source].buffer for load in fusion.loads]
+        if self._decoder_can_write(fusion, placement):
+            sources[0].kept = buffer.kept
+            self.unused.append(planes.program)
+            return replace(placement, buffer=sources[0])
+        self.steps.append(Compute(planes.program, planes.rows, planes.bounds, sources, buffer))
+        return placement
+
+    def _decoder_can_write(self, fusion: Fusion, wanted: Placement) -> bool:
+        """Whether the kernel would only copy a decoder's buffer, byte for byte."""
+        load = fusion.loads[0]
+        if len(fusion.operations) > 1 or not isinstance(load.source, Decoded) or load.sampler:
+            return False
+        window, decoded = load.window, self._placements[load.source]
+        return bool(
+            not decoded.buffer.kept
+            and (window.start == decoded.low[:, window.axes]).all()
+            and (window.shapes == (decoded.high - decoded.low + 1)[:, window.axes]).all()
+            and (decoded.strides[:, window.axes] * window.step == wanted.strides).all()
+            and (decoded.buffer.bounds == wanted.buffer.bounds).all()
+            and (decoded.offsets == wanted.offsets).all()
+        )

@@ -1,0 +1,140 @@
+"""What operators hand each other while a batch is planned: shapes and types now, and a recipe for the pixels."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import types
+from headrace.errors import SampleError
+from headrace.kernels.filters import Taps
+from headrace.pipeline.window import Window
+from headrace.readers.decoding import Pictures
+from headrace.readers.samples import Samples, bounds_of, copy_runs
+from headrace.types import Array, DALIDataType
+
+
+@dataclass(eq=False)
+class Value:
+    """A batch that may not be computed yet. `shapes` has a row for each sample."""
+
+    shapes: Array
+    dtype: DALIDataType
+    layout: str
+    on_gpu: bool
+    stored: bool = field(default=False, init=False)  # whether its readers must find it in memory
+    result: "Batch | None" = field(default=None, init=False)  # set once an earlier phase has computed it
+    serial: int = field(default_factory=itertools.count().__next__, init=False)  # greater than its sources'
+
+    @property
+    def rank(self) -> int:
+        return self.shapes.shape[1]
+
+
+@dataclass(eq=False)
+class Batch(Value):
+    """Samples in memory: sample `i` is contiguous from `data[offsets[i]]`. `data` is flat; on a GPU, a byte tensor."""
+
+    data: Any
+    offsets: Array
+    ready: Any = None  # on a GPU, the event after which `data` may be read
+
+    @classmethod
+    def of(cls, samples: Samples) -> "Batch":
+        dtype = types.to_dali_type(samples.data.dtype)
+        return cls(samples.shapes, dtype, samples.layout, False, samples.data, samples.offsets)
+
+    @classmethod
+    def stacked(cls, array: Array) -> "Batch":
+        """From an array whose first axis is the batch."""
+        shapes = np.tile(np.array(array.shape[1:], np.int64), (len(array), 1))
+        return cls.of(Samples.packed(np.ascontiguousarray(array).reshape(-1), shapes))
+
+    @property
+    def samples(self) -> Samples:
+        return Samples(self.data, self.offsets, self.shapes, self.layout)
+
+    def subset(self, samples: Array) -> "Batch":
+        return replace(self, shapes=self.shapes[samples], offsets=self.offsets[samples])
+
+    def packed(self, allocate: Callable[[int], Array] | None = None) -> "Batch":
+        """A host batch with no gaps between its samples: a copy if there are some, or if given a way to `allocate`."""
+        sizes = self.shapes.prod(axis=1)
+        bounds = bounds_of(sizes)
+        dense = (bounds[:-1] == self.offsets).all()
+        data = self.data[: bounds[-1]]
+        if allocate or not dense:
+            data = (allocate or _allocate)(bounds[-1] * data.itemsize).view(data.dtype)
+            if dense:
+                data[:] = self.data[: bounds[-1]]
+            else:
+                copy_runs(data, bounds[:-1], self.data, self.offsets, sizes)
+        return replace(self, data=data, offsets=bounds[:-1])
+
+    def tensor(self, offset: int, shape: list[int]) -> torch.Tensor:
+        """The elements from `offset` on, without a copy."""
+        end, dtype = offset + math.prod(shape), self.dtype.tensor_type
+        if self.on_gpu:
+            return self.data.view(dtype)[offset:end].view(shape)
+        tensor = torch.from_numpy(self.data[offset:end].reshape(shape))  # Each call into torch gives up the GIL.
+        return tensor if tensor.dtype == dtype else tensor.view(dtype)
+
+
+def _allocate(size: int) -> Array:
+    return np.empty(size, np.uint8)
+
+
+@dataclass(eq=False)
+class Decoded(Value):
+    pictures: Pictures
+    blame: Callable[[SampleError], Exception]  # names the operator and the record, when decoding fails later
+
+
+@dataclass(eq=False)
+class Uploaded(Value):
+    source: Value
+
+
+@dataclass(eq=False)
+class Viewed(Value):
+    source: Value
+    window: Window
+
+
+@dataclass(eq=False)
+class Resampled(Value):
+    """Float32 values filtered along two axes. `filters` has a bit for each filter that any batch may use."""
+
+    source: Value
+    axes: tuple[int, int]
+    taps: Taps
+    filters: int
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A stage's argument. `values` has a row for each sample, of one value or one for each index along `axis`."""
+
+    values: Array
+    axis: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Position:
+    """A stage's argument: `start + step * i`, at index `i` along `axis`. Both have a value for each sample."""
+
+    axis: int
+    start: Array
+    step: Array
+
+
+@dataclass(eq=False)
+class Staged(Value):
+    """A jit function applied to each element. Its batch arguments all have this value's shapes."""
+
+    stage: Any
+    arguments: dict[str, Value | Parameter | Position]

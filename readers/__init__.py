@@ -1,0 +1,1 @@
+"""Bytes in: record formats, sample order and sharding, image headers and decoders."""

@@ -1,0 +1,99 @@
+"""A batch of encoded pictures: their shapes from the headers, then the pixels of just the regions that are needed."""
+
+from typing import Protocol
+
+import numpy as np
+
+from headrace.errors import DataError, SampleError, require
+from headrace.readers import jpeg_header, nvimgcodec, pillow_decoder
+from headrace.readers.jpeg_header import FORM, HEIGHT, ORIENTATION, WIDTH
+from headrace.readers.samples import Samples
+from headrace.types import Array
+
+MAX_PIXELS = 2**28
+_NARROWEST = 12
+
+# By EXIF orientation: whether the stored rows, and the stored columns, run backwards. From 5 on they also swap.
+_BACKWARDS = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool)
+
+
+class Surface(Protocol):
+    """Memory to decode into, on either device."""
+
+    address: int
+    device_id: int
+    stream: int
+
+    def write(self, offset: int, pixels: Array) -> None: ...
+
+
+class Pictures:
+    """`shapes` are those of the decoded pictures, upright if asked."""
+
+    def __init__(self, files: Samples, channels: int, upright: bool) -> None:
+        self.files, self.channels = files, channels
+        lengths = files.shapes[:, 0]
+        require(lengths > 0, lambda _: "the picture's data is empty", DataError)
+        self.headers = headers = jpeg_header.parse(files.data, files.offsets, lengths)
+        forms = headers[:, FORM]
+        require(forms != jpeg_header.CUT_SHORT, lambda _: "the JPEG's data ends early: it is cut short", DataError)
+        require(forms != jpeg_header.MALFORMED, lambda _: "the JPEG's header is damaged", DataError)
+        if not upright:
+            headers[:, ORIENTATION] = 1
+        for sample in np.flatnonzero(forms == jpeg_header.NOT_JPEG).tolist():
+            headers[sample, [HEIGHT, WIDTH, ORIENTATION]] = pillow_decoder.header(files[sample], sample, upright)
+        self.stored = sizes = headers[:, HEIGHT : WIDTH + 1]
+        require(
+            sizes.prod(axis=1, dtype=np.float64) <= MAX_PIXELS,
+            lambda i: f"the picture declares {sizes[i, 1]}x{sizes[i, 0]} pixels, over the limit of {MAX_PIXELS:,}",
+            DataError,
+        )
+        self.shapes = np.full((len(headers), 3), channels)
+        self.shapes[:, :2] = self.swapped(sizes)
+
+    def swapped(self, pairs: Array) -> Array:
+        """(y, x) pairs of the stored pictures as pairs of the upright ones, or the reverse."""
+        return np.where(self.headers[:, [ORIENTATION]] >= 5, pairs[:, ::-1], pairs)
+
+
+class Regions:
+    """How the upright pixels from `low` to `high`, inclusive, will lie in memory.
+
+    Sample `i` takes `sizes[i]` bytes, with pixel `low[i]` at `firsts[i]`. Orientation only changes the `strides`.
+    """
+
+    def __init__(self, pictures: Pictures, low: Array, high: Array) -> None:
+        self._pictures = pictures
+        backwards, stored = _BACKWARDS[pictures.headers[:, ORIENTATION]], pictures.stored
+        low, high = pictures.swapped(low), pictures.swapped(high)
+        start, end = np.where(backwards, stored - 1 - high, low), np.where(backwards, stored - low, high + 1)
+        # libjpeg-turbo upsamples chroma more crudely in a very narrow region than in the whole picture.
+        self._start, self._end = start.copy(), end.copy()
+        self._start[:, 1] = np.minimum(start[:, 1], np.maximum(stored[:, 1] - _NARROWEST, 0))
+        self._end[:, 1] = np.maximum(end[:, 1], np.minimum(self._start[:, 1] + _NARROWEST, stored[:, 1]))
+        extents = self._end - self._start
+        steps = np.full((len(low), 2), pictures.channels)
+        steps[:, 0] *= extents[:, 1]
+        self.sizes = steps[:, 0] * extents[:, 0]
+        self.firsts = ((np.where(backwards, end - 1, start) - self._start) * steps).sum(axis=1)
+        self.strides = np.ones((len(low), 3), np.int64)
+        self.strides[:, :2] = pictures.swapped(np.where(backwards, -steps, steps))
+
+    def decode(self, samples: Array, surface: Surface, offsets: Array) -> None:
+        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`."""
+        pictures, files = self._pictures, self._pictures.files
+        by_library = (pictures.headers[samples, FORM] == jpeg_header.COMMON) & (nvimgcodec.library() is not None)
+        common, others = samples[by_library], samples[~by_library].tolist()
+        if len(common):
+            addresses = surface.address + offsets[common]
+            jobs = np.column_stack([addresses, self._start[common], self._end[common], pictures.stored[common]])
+            spans = zip(files.offsets[common].tolist(), files.shapes[common, 0].tolist())
+            sources = [files.data[start : start + length] for start, length in spans]
+            failed = nvimgcodec.decode(sources, jobs, pictures.channels, surface.device_id, surface.stream)
+            others += common[failed].tolist()  # Pillow either manages, or says what is wrong.
+        for sample in sorted(others):
+            pixels = pillow_decoder.decode(files[sample], sample, gray=pictures.channels == 1)
+            if pixels.shape[:2] != tuple(pictures.stored[sample]):
+                raise SampleError(sample, "the picture is damaged: its size is not the one in its header")
+            (top, left), (bottom, right) = self._start[sample], self._end[sample]
+            surface.write(int(offsets[sample]), pixels[top:bottom, left:right])

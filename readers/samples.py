@@ -1,0 +1,63 @@
+"""Samples that lie in one flat array, and what every data set offers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from headrace.compiling import compiled
+from headrace.types import Array
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Sample `i` has `shapes[i]` and is contiguous from `data[offsets[i]]`. `data` may be a whole mapped file."""
+
+    data: Array
+    offsets: Array
+    shapes: Array
+    layout: str = ""
+
+    @classmethod
+    def packed(cls, data: Array, shapes: Array, layout: str = "") -> "Samples":
+        """Samples that follow one another in `data`."""
+        return cls(data, bounds_of(shapes.prod(axis=1))[:-1], shapes, layout)
+
+    def __getitem__(self, index: int) -> Array:
+        start, shape = self.offsets[index], self.shapes[index]
+        return self.data[start : start + shape.prod()].reshape(shape)
+
+
+class Dataset(Protocol):
+    """A format is a length and a way to fetch records. Order, shards and shuffling come from `order.RecordOrder`."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, records: Array) -> list[Samples]:
+        """Each of the reader's outputs. A bad record raises `SampleError`."""
+
+    def describe(self, record: int) -> str:
+        """Where a user can find this record."""
+
+
+def bounds_of(sizes: Array) -> Array:
+    """Where pieces of these sizes start when laid end to end, and last, where they end."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
+
+
+def copy_runs(target: Array, to: Array, source: Array, start: Array, sizes: Array) -> None:
+    """Copy `sizes[i]` elements from `source[start[i]]` to `target[to[i]]`, for every `i`, in one release of the GIL."""
+    runs = np.stack([to, start, sizes], axis=1) * source.itemsize
+    source = source.view(np.uint8)
+    source.flags.writeable = False  # Numba would compile once more for a writable array.
+    _copy_runs(target.view(np.uint8), source, runs)
+
+
+@compiled
+def _copy_runs(target: Array, source: Array, runs: Array) -> None:
+    for run in range(len(runs)):
+        to, start = target[runs[run, 0] :], source[runs[run, 1] :]
+        for index in range(runs[run, 2]):
+            to[index] = start[index]

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+import torch
+
+from headrace.readers.caffe import write_encoded
+from tests.support import INTERPRETED, encode, picture
+
+
+def pytest_collection_modifyitems(items):
+    """With no GPU, `test_gpu_code.py` runs these tests in a process of their own, on the interpreter."""
+    if not (INTERPRETED or torch.cuda.is_available()):
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def decoder_device(device):
+    return "mixed" if device == "gpu" else "cpu"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def jpegs():
+    sizes = [(61 + 7 * index, 130 - 5 * index) for index in range(10)]
+    return [encode(picture(*size, seed=index), subsampling=index % 3) for index, size in enumerate(sizes)]
+
+
+@pytest.fixture(scope="session")
+def database(tmp_path_factory, jpegs):
+    """Ten JPEGs, each labelled with its place."""
+    path = tmp_path_factory.mktemp("data") / "lmdb"
+    write_encoded(path, zip("abcdefghij", jpegs, range(10)))
+    return path
