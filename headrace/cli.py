@@ -32,7 +32,7 @@ def main() -> None:
     command.set_defaults(run=lambda given: demo.run(given.folder, given.output, given.batches))
 
     given = parser.parse_args()
-    warnings.formatwarning = lambda message, *_: f"{message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"{message}\n"
     try:
         given.run(given)
     except (HeadraceError, OSError) as error:

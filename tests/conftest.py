@@ -1,10 +1,11 @@
 import os
+import threading
 
 import pytest
 import torch
 
 from headrace.readers.caffe import write_encoded
-from tests.support import INTERPRETED, encode, picture
+from tests.support import BUILT, INTERPRETED, encode, picture
 
 
 def pytest_collection_modifyitems(items):
@@ -21,6 +22,16 @@ def device(request):
 @pytest.fixture
 def decoder_device(device):
     return "mixed" if device == "gpu" else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def no_work_outlives_its_test(monkeypatch):
+    yield
+    for pipe in list(BUILT):
+        pipe.close()
+    for thread in threading.enumerate():
+        if thread.name.startswith("headrace-planner"):
+            thread.join(60)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import lmdb
@@ -13,6 +14,7 @@ import headrace
 from headrace.readers.datum import message_class
 
 INTERPRETED = os.environ.get("HEADRACE_BACKEND") == "interpret"
+BUILT = weakref.WeakSet()
 ROOT = Path(__file__).parent.parent
 
 
@@ -61,6 +63,8 @@ def build(graph, *batches, library=headrace, device="cpu", layout=None, **settin
     """A pipeline of `graph(fn, types, *nodes)`. The first of the `batches` gets `device` and `layout`."""
     defaults = {"batch_size": len(batches[0]) if batches else 4, "num_threads": 2, "seed": 1}
     pipe = library.Pipeline(**(defaults | settings))
+    if library is headrace:
+        BUILT.add(pipe)
     with pipe:
         nodes = [
             library.fn.external_source([batch], cycle=library is not headrace, layout=None if place else layout)

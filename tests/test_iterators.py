@@ -169,12 +169,11 @@ def test_paddle_gets_its_own_tensors(database, decoder_device):
     ours, torchs = map(list, pairs)
     assert len(ours) == 5
     for (got,), (wanted,) in zip(ours, torchs):
-        assert (type(got["data"]), got["data"].dtype, got["label"].dtype) == (
-            paddle.Tensor,
-            paddle.float32,
-            paddle.int32,
-        )
+        assert isinstance(got["data"], paddle.Tensor)
+        assert (got["data"].dtype, got["label"].dtype) == (paddle.float32, paddle.int32)
         np.testing.assert_array_equal(got["data"].numpy(), wanted["data"].cpu())
+        np.testing.assert_array_equal(np.mod(got["label"], 2), wanted["label"].cpu() % 2)
+    assert paddle.nn.Conv2D(3, 2, 3)(np.float32(0.5) * got["data"]).shape == [2, 2, 14, 14]
 
 
 def test_wrong_arguments_are_named(database):

@@ -107,7 +107,7 @@ def test_layouts_and_types_match_dali(device, layout, shape, size, dtype):
 @pytest.mark.parametrize(("shape", "size"), [((2100, 40), (1100, 17)), ((9, 2500), (13, 1031)), ((700, 900), (3, 2))])
 def test_large_and_steep_resizes_match_torch(device, shape, size):
     if device == "gpu" and size == (3, 2):
-        shape = 70, 90  # The interpreter takes a millisecond for each tap.
+        shape = 20, 24  # The interpreter takes a millisecond for each tap.
     image = picture(*shape)
     (got,) = run(lambda fn, types, x: fn.resize(x, size=size, dtype=types.FLOAT), [image], device=device)
     # torch cuts a filter at the edge, where DALI repeats the edge pixel, so pad by a whole image on each side.

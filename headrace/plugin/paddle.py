@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import paddle
 import torch
 
@@ -11,6 +12,18 @@ from headrace.pipeline import Pipeline
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 
 __all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
+
+_REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "matmul": "rmatmul"}
+
+
+class Tensor(paddle.Tensor):
+    """A Paddle tensor that NumPy's functions accept, like DALI's batches. Plain ones refuse `np.mod(label, 1)`."""
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if function.__name__ in _REFLECTED and method == "__call__" and inputs[0] is not self and not options:
+            return getattr(self, f"__{_REFLECTED[function.__name__]}__")(inputs[0])  # `array * tensor` stays a tensor.
+        arrays = (given.numpy() if isinstance(given, paddle.Tensor) else given for given in inputs)
+        return getattr(function, method)(*arrays, **options)
 
 
 class DALIGenericIterator(BaseIterator):
@@ -29,7 +42,7 @@ class DALIGenericIterator(BaseIterator):
 
     def _convert(self, tensor: torch.Tensor) -> Any:
         with torch.cuda.device_of(tensor):  # torch exports only from the current device.
-            return paddle.from_dlpack(tensor if paddle.is_compiled_with_cuda() else tensor.cpu())
+            return Tensor(paddle.from_dlpack(tensor if paddle.is_compiled_with_cuda() else tensor.cpu()))
 
 
 class DALIClassificationIterator(Classification, DALIGenericIterator):

@@ -1,0 +1,59 @@
+"""What the benchmarks share: their data, and how results are saved."""
+
+import contextlib
+import json
+import os
+import platform
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from headrace.demo import drawn_pictures, folder_pictures
+from headrace.readers.caffe import write_encoded
+
+ON_GPU = torch.cuda.is_available() and os.environ.get("HEADRACE_BACKEND") != "cpu"
+warnings.filterwarnings("ignore", "headrace found no")
+
+
+def photos(folder: Path | None) -> list[tuple[str, bytes, int]]:
+    return list(folder_pictures(folder) if folder else drawn_pictures())
+
+
+def _distinct(data: bytes, number: int) -> bytes:
+    """A JPEG with a comment added, so that no cache can take a repeated photo for one it has seen."""
+    return data[:2] + b"\xff\xfe\x00\x0a%08d" % number + data[2:] if data.startswith(b"\xff\xd8") else data
+
+
+@contextlib.contextmanager
+def database_of(pictures: Iterable[tuple[str, bytes, int]], records: int) -> Iterator[str]:
+    """A temporary LMDB of so many records, with the pictures repeated as needed."""
+    with tempfile.TemporaryDirectory() as path:
+        repeated = enumerate(islice(cycle(pictures), records))
+        write_encoded(path, ((name, _distinct(data, number), label) for number, (name, data, label) in repeated))
+        yield path
+
+
+def save(name: str, results: dict[str, Any]) -> None:
+    """Write the results as JSON, with the machine, versions and commit."""
+    folder = Path(__file__).parent / "results"
+    folder.mkdir(exist_ok=True)
+    wanted = ("torch", "triton", "numba", "numpy", "pillow", "nvidia-dali", "nvidia-nvimgcodec")
+    info = Path("/proc/cpuinfo")
+    models = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True, cwd=folder)
+    context = {
+        "cpu": models[0].partition(": ")[2] if models else platform.processor(),
+        "cores": os.cpu_count(),
+        "gpu": torch.cuda.get_device_name() if ON_GPU else None,
+        "commit": commit.stdout.strip(),
+        "versions": {one.name: one.version for one in metadata.distributions() if one.name.lower().startswith(wanted)},
+    }
+    (path := folder / f"{name}.json").write_text(json.dumps(context | results, indent=2))
+    print(f"Saved {path}")
