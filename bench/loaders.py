@@ -17,7 +17,6 @@ import torch
 from PIL import Image, ImageOps
 
 from bench.support import ON_GPU
-from headrace.readers import nvimgcodec
 from headrace.readers.caffe import CaffeDataset
 
 RECIPES = {"notebook": 1.0, "train": 58.0, "validation": 58.0}  # each with its levels per unit of output
@@ -105,7 +104,7 @@ def _torchvision(job: Job) -> Loader:
 
 def _nvimgcodec(job: Job) -> Loader:
     """Whole pictures, decoded and no more: the ceiling of any loader that is built on it."""
-    nv, records = nvimgcodec.library(), CaffeDataset([job.database])
+    nv, records = importlib.import_module("nvidia.nvimgcodec"), CaffeDataset([job.database])
     files, _ = records.read(np.arange(len(records)))
     decoder = nv.Decoder(max_num_cpu_threads=job.threads)
 
@@ -129,5 +128,5 @@ if _installed("nvidia.dali"):
     LOADERS["DALI"] = partial(_dali_style, "nvidia.dali")
 if _installed("torchvision"):
     LOADERS["torchvision"] = _torchvision
-if ON_GPU and nvimgcodec.library():
+if ON_GPU and _installed("nvidia.nvimgcodec"):
     LOADERS[DECODE_ONLY] = _nvimgcodec

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -26,13 +28,8 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def helper(function: Callable[..., Any]) -> Any:
-    """Compile a function that only compiled code calls. Without a Python entry point, that takes half the time."""
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
-
-
 def inlined(function: Callable[..., Any]) -> Any:
-    """A `helper` for inner loops: it is always inlined, and may not allocate, so it counts no references."""
+    """Compile a function into each of its compiled callers. It may not allocate, so it counts no references."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
     return numba.njit(error_model="numpy", **options)(function)
 
@@ -57,3 +54,15 @@ def address_of(_: Any, array: Any) -> Any:
         return builder.ptrtoint(data, context.get_value_type(numba.int64))
 
     return numba.int64(array), generate
+
+
+@intrinsic
+def call_native(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of integers and addresses, and return its `int`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = cgutils.unpack_tuple(builder, values[1])
+        kind = ir.FunctionType(ir.IntType(32), [word.type for word in words])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
+
+    return numba.int32(numba.int64, numba.types.UniTuple(numba.int64, len(arguments))), generate

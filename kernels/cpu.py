@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiling import address_of, compiled, inlined, pointer
+from headrace.compiling import address_of, call_native, compiled, inlined, pointer
 from headrace.kernels import scalar
 from headrace.kernels.cpu_resample import TAP_WORDS, resample_band, scratch_needed, tap_loop, weigh
 from headrace.kernels.lanes import LANES
@@ -27,7 +27,7 @@ from headrace.kernels.table import (
     X_AXIS,
     Y_AXIS,
 )
-from headrace.kernels.tracing import call_loop, compile_loop, on_scalars
+from headrace.kernels.tracing import compile_loop, on_scalars
 from headrace.types import Array
 
 _TILE = 1024  # pixels a side, which bounds the scratch memory
@@ -135,7 +135,7 @@ def _run_tile(
         for channel in range(channels):
             offset = row[OUT] + y * row[OUT_Y] + left * row[OUT_X] + channel * row[OUT_CHANNEL]
             words[_FIRST_OUT + channel] = out_at + out_itemsize * offset
-        call_loop(row_loop, words, width)
+        call_native(row_loop, (address_of(words), width))
 
 
 @compiled

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiling import address_of, inlined, pointer
+from headrace.compiling import address_of, call_native, inlined, pointer
 from headrace.kernels import filters, scalar
 from headrace.kernels.lanes import LANES, add_scaled, store, transpose, zeros
 from headrace.kernels.table import (
@@ -26,7 +26,7 @@ from headrace.kernels.table import (
     load_float,
     load_int,
 )
-from headrace.kernels.tracing import call_loop, compile_loop, on_scalars
+from headrace.kernels.tracing import compile_loop, on_scalars
 from headrace.types import Array
 
 TAP_WORDS = 5  # the arguments of a tap loop
@@ -69,7 +69,7 @@ def weigh(axis_at: int, start: int, count: int, loop: int, words: Array, taps_at
     words[0], words[1], words[3], words[4] = axis_at, start, taps_at, spare_at
     for tap in range(axis[COUNT]):
         words[2] = tap
-        call_loop(loop, words, count)
+        call_native(loop, (address_of(words), count))
         for index in range(count):
             first = min(max(firsts[index], 0), last + 1 - taps)
             weights[index * taps + min(max(firsts[index] + tap, 0), last) - first] += shares[index]

@@ -16,7 +16,6 @@ from headrace.kernels import scalar
 from headrace.kernels.language import HAS_TRITON, tl
 
 _WORD = ir.IntType(64)
-_LOOP = ir.FunctionType(ir.VoidType(), [_WORD, _WORD])
 
 
 def on_scalars(value: Any) -> Any:
@@ -34,7 +33,9 @@ def on_scalars(value: Any) -> Any:
 
 
 def compile_loop(body: Callable[..., None], arguments: Sequence[scalar.dtype | None]) -> Any:
-    """Compile `for index in range(count): body(index, *arguments)`, for `call_loop` to run by its `address`.
+    """Compile `for index in range(count): body(index, *arguments)`.
+
+    Its `address` is that of a C function of two words: the address of the arguments, as int64, and `count`.
 
     An argument is a pointer to the given type, or an int64 for None. Nothing written through one pointer may be
     reached through another, which lets LLVM vectorise the loop.
@@ -56,23 +57,13 @@ def compile_loop(body: Callable[..., None], arguments: Sequence[scalar.dtype | N
         builder.ret_void()
         return function
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         words = builder.inttoptr(values[0], _WORD.as_pointer())
         loaded = [builder.load(builder.gep(words, [_WORD(place)])) for place in range(len(kinds))]
         typed = [word if kind is _WORD else builder.inttoptr(word, kind) for word, kind in zip(loaded, kinds)]
         builder.call(define(builder.module), [values[1], *typed])
+        return ir.IntType(32)(0)
 
-    signature = numba.void(numba.int64, numba.int64)
+    signature = numba.int32(numba.int64, numba.int64)
     run = intrinsic(lambda _, words, count: (signature, generate))
     return numba.cfunc(signature)(lambda words, count: run(words, count))
-
-
-@intrinsic
-def call_loop(_: Any, address: Any, words: Any, count: Any) -> Any:
-    """Run a compiled loop, from Numba, on the arguments in the int64 array `words`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        data = context.make_array(words)(context, builder, values[1]).data
-        builder.call(builder.inttoptr(values[0], _LOOP.as_pointer()), [builder.ptrtoint(data, _WORD), values[2]])
-
-    return numba.void(numba.int64, words, numba.int64), generate

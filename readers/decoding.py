@@ -82,15 +82,14 @@ class Regions:
     def decode(self, samples: Array, surface: Surface, offsets: Array) -> None:
         """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`."""
         pictures, files = self._pictures, self._pictures.files
-        by_library = (pictures.headers[samples, FORM] == jpeg_header.COMMON) & (nvimgcodec.library() is not None)
+        by_library = (pictures.headers[samples, FORM] == jpeg_header.COMMON) & nvimgcodec.is_installed()
         common, others = samples[by_library], samples[~by_library].tolist()
         if len(common):
-            addresses = surface.address + offsets[common]
-            jobs = np.column_stack([addresses, self._start[common], self._end[common], pictures.stored[common]])
-            spans = zip(files.offsets[common].tolist(), files.shapes[common, 0].tolist())
-            sources = [files.data[start : start + length] for start, length in spans]
-            failed = nvimgcodec.decode(sources, jobs, pictures.channels, surface.device_id, surface.stream)
-            others += common[failed].tolist()  # Pillow either manages, or says what is wrong.
+            sources = files.data.ctypes.data + files.offsets
+            columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
+            jobs = np.column_stack([column[common] for column in columns])
+            decoded = nvimgcodec.decode(jobs, pictures.channels, surface.device_id, surface.stream)
+            others += common[~decoded].tolist()  # Pillow either manages, or says what is wrong.
         for sample in sorted(others):
             pixels = pillow_decoder.decode(files[sample], sample, gray=pictures.channels == 1)
             if pixels.shape[:2] != tuple(pictures.stored[sample]):

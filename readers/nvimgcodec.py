@@ -1,66 +1,116 @@
-"""nvImageCodec: many JPEGs in one call, by nvJPEG on a GPU and libjpeg-turbo on the CPU."""
+"""Decodes many JPEGs in one call, without the GIL: by nvJPEG on a GPU, and by libjpeg-turbo on the CPU."""
 
 import threading
-from collections.abc import Sequence
-from functools import cache
-from types import SimpleNamespace
-from typing import Any
+import weakref
 
+import numpy as np
+
+from headrace.compiling import address_of, call_native, compiled
+from headrace.readers import nvimgcodec_api as api
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
+# Columns of a job: decode the region of the file at SOURCE, packed, to TARGET. Ends are exclusive.
+SOURCE, LENGTH, HEIGHT, WIDTH, TOP, LEFT, BOTTOM, RIGHT, TARGET = range(9)
+
+_FUNCTIONS = (
+    "CodeStreamCreateFromHostMem",
+    "CodeStreamGetSubCodeStream",
+    "CodeStreamDestroy",
+    "ImageCreate",
+    "ImageDestroy",
+    "DecoderDecode",
+    "FutureGetProcessingStatus",
+    "FutureDestroy",
+)
+_creating = threading.Lock()
 _of_this_thread = threading.local()
 
 
-@cache
-def library() -> Any:
-    """The module, or None where it is not installed."""
-    try:
-        from nvidia import nvimgcodec
-    except ImportError:
-        return None
-    return nvimgcodec
+def is_installed() -> bool:
+    with _creating:
+        return api.library() is not None
 
 
-def _decoder(device_id: int) -> Any:
+class _Decoder:
     """With one thread, the library starts none: all its CUDA calls come from ours, which spare a graph capture."""
-    decoders, nv = vars(_of_this_thread), library()
-    if (name := str(device_id)) not in decoders:
-        backends = {"backends": [nv.Backend(nv.BackendKind.CPU_ONLY)]} if device_id == CPU_ONLY_DEVICE_ID else {}
-        decoders[name] = nv.Decoder(device_id, max_num_cpu_threads=1, options=":fancy_upsampling=1", **backends)
-    return decoders[name]
+
+    def __init__(self, device_id: int) -> None:
+        backend = api.filled(api.BACKEND, kind=api.CPU_ONLY)
+        backend["load"]["hint"], backend["load"]["policy"] = 1, api.FIXED_LOAD
+        only = {"backend_count": 1, "backends": backend.ctypes.data} if device_id == CPU_ONLY_DEVICE_ID else {}
+        execution, handle = api.filled(api.EXECUTION, threads=1, device_id=device_id, **only), np.zeros(1, np.int64)
+        with _creating:
+            library = api.library()
+            assert library is not None
+            library.call("DecoderCreate", library.instance, handle, execution, b":fancy_upsampling=1")
+        weakref.finalize(self, library.call, "DecoderDestroy", int(handle[0])).atexit = False
+        self.handles = library.instance, int(handle[0]), api.DECODE_PARAMETERS.ctypes.data
+        self.functions = tuple(map(library.address, _FUNCTIONS))
 
 
-def decode(
-    files: Sequence[Array], jobs: Array, channels: int, device_id: int = CPU_ONLY_DEVICE_ID, stream: int = 0
-) -> list[int]:
-    """Decode a region of each file, packed, to an address. Returns the indices of those that failed.
+@compiled
+def _decode(
+    functions: tuple[int, ...], handles: tuple[int, ...], jobs: Array, views: Array, images: Array, work: Array
+) -> None:
+    """`views` and `images` are addresses; a view of 0 is the whole picture.
 
-    A row of `jobs` is the address, the region's top, left, bottom and right, and the picture's height and width.
-    On a GPU the work is ordered on `stream`.
+    `work` starts as zeros; its last row ends as 1 for each decoded job.
     """
-    nv = library()
-    interface = "__array_interface__" if device_id == CPU_ONLY_DEVICE_ID else "__cuda_array_interface__"
-    shared = {"typestr": "|u1", "version": 3, "stream": stream or None}
-    failed, taken, sources, targets = [], [], [], []
-    for index, (file, (address, top, left, bottom, right, height, width)) in enumerate(zip(files, jobs.tolist())):
-        try:
-            source = nv.CodeStream(file)
-            if (bottom - top, right - left) != (height, width):
-                source = source.get_sub_code_stream(region=nv.Region(top, left, bottom, right))
-        except RuntimeError:
-            failed.append(index)
+    open_stream, narrow, close_stream, open_image, close_image, decode, get_statuses, close_future = functions
+    instance, decoder, parameters = handles
+    files, streams, targets, taken = work[0], work[1], work[2], work[3]
+    statuses, spare, decoded = work[4], work[5], work[6]
+    count = 0
+    for job in range(len(jobs)):
+        file = address_of(files) + 8 * job
+        if call_native(open_stream, (instance, file, jobs[job, SOURCE], jobs[job, LENGTH], 0)):
             continue
-        target = {"shape": (bottom - top, right - left, channels), "data": (address, False), **shared}
-        taken.append(index)
-        sources.append(source)
-        targets.append(SimpleNamespace(**{interface: target}))
-    if not taken:
-        return failed
-    colour = nv.ColorSpec.GRAY if channels == 1 else nv.ColorSpec.SRGB
-    parameters = nv.DecodeParams(apply_exif_orientation=False, color_spec=colour)
-    try:
-        images = nv.as_images(targets, stream)
-        results = _decoder(device_id).decode(sources, images=images, params=parameters, cuda_stream=stream)
-    except ValueError:  # It reads some damaged header differently, and finds a buffer too small.
-        return failed + taken
-    return failed + [index for index, result in zip(taken, results) if result is None]
+        streams[count] = 0 if views[job] else files[job]
+        if views[job] and call_native(narrow, (files[job], address_of(streams) + 8 * count, views[job])):
+            continue
+        if call_native(open_image, (instance, address_of(targets) + 8 * count, images[job])):
+            raise MemoryError("nvImageCodec could not describe an output image")
+        taken[count] = job
+        count += 1
+    batch = decoder, address_of(streams), address_of(targets), count, parameters, address_of(spare)
+    if count and not call_native(decode, batch):
+        call_native(get_statuses, (spare[0], address_of(statuses), address_of(spare) + 8))  # This waits.
+        call_native(close_future, (spare[0],))
+    for index in range(count):
+        decoded[taken[index]] = (statuses[index // 2] >> 32 * (index % 2)) & 0xFFFFFFFF == api.DECODED
+        call_native(close_image, (targets[index],))
+        if views[taken[index]]:
+            call_native(close_stream, (streams[index],))
+    for job in range(len(jobs)):
+        if files[job]:
+            call_native(close_stream, (files[job],))
+
+
+def _addresses(structures: Array) -> Array:
+    return structures.ctypes.data + structures.itemsize * np.arange(len(structures))
+
+
+def decode(jobs: Array, channels: int, device_id: int = CPU_ONLY_DEVICE_ID, stream: int = 0) -> Array:
+    """Run the jobs, and return which of them succeeded. On a GPU the work is ordered on `stream`."""
+    decoders = vars(_of_this_thread)
+    if (decoder := decoders.get(str(device_id))) is None:
+        decoder = decoders[str(device_id)] = _Decoder(device_id)
+    start, end = jobs[:, TOP : LEFT + 1], jobs[:, BOTTOM : RIGHT + 1]
+    sizes = end - start
+    views = api.VIEW.repeat(len(jobs))
+    region = views["region"]
+    region["ndim"], region["start"][:, :2], region["end"][:, :2] = 2, start, end
+    whole = (sizes == jobs[:, HEIGHT : WIDTH + 1]).all(axis=1)
+
+    gray = {"colour": api.GRAY, "format": api.INTERLEAVED_Y, "sampling": api.SAMPLING_GRAY}
+    colours = gray if channels == 1 else {"colour": api.SRGB, "format": api.INTERLEAVED_RGB}
+    kind = api.HOST_BUFFER if device_id == CPU_ONLY_DEVICE_ID else api.DEVICE_BUFFER
+    images = api.filled(api.IMAGE, plane_count=1, buffer_kind=kind, stream=stream, **colours).repeat(len(jobs))
+    plane = images["planes"][:, 0]
+    images["buffer"], plane["height"], plane["width"] = jobs[:, TARGET], sizes[:, 0], sizes[:, 1]
+    plane["row_stride"], plane["channels"] = sizes[:, 1] * channels, channels
+    plane["sample_type"], plane["precision"] = api.UINT8, 8
+
+    work = np.zeros((7, len(jobs) + 1), np.int64)
+    _decode(decoder.functions, decoder.handles, jobs, np.where(whole, 0, _addresses(views)), _addresses(images), work)
+    return work[-1, :-1] == 1
