@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import gc
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -12,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
-from unittest import mock
 
 import torch
 
 from bench.loaders import DECODE_ONLY, LOADERS, RECIPES, Job
-from bench.support import ON_GPU, database_of, photos, save
+from bench.support import ON_GPU, database_of, photos, private_cache, save, settle
 
 # The mean difference allowed, in levels. torchvision rounds sizes and crop positions in its own way, and on a GPU
 # DALI's chroma upsampling is cruder than headrace's.
 TOLERANCE = {"DALI": 1.0 if ON_GPU else 0.1, "torchvision": 8.0}
-EPOCHS = {"steady": slice(0, 2)}
+# The third epoch is left out: it indexes the few records whose windows were too large to gain in the second.
+EPOCHS = {"first": slice(0, 1), "indexing": slice(1, 2), "later": slice(3, 5)}
 
 
 def check_agreement(job: Job) -> dict[str, float]:
@@ -36,16 +34,6 @@ def check_agreement(job: Job) -> dict[str, float]:
                 f"{job.recipe}: headrace and {name} disagree, by {differences[name]:.2f} levels on average"
             )
     return differences
-
-
-def settle() -> None:
-    """Wait until a dropped loader's threads have stopped working."""
-    gc.collect()
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.1)
-        if time.process_time() - before < 0.02:
-            return
 
 
 @contextlib.contextmanager
@@ -69,7 +57,7 @@ def time_epochs(name: str, job: Job, busy: bool) -> dict[str, float]:
     """Images per second of a new loader. The clock starts before anything is prefetched."""
     settle()
     epochs = []
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, HEADRACE_CACHE=cache):
+    with private_cache():
         loader = LOADERS[name](job)
         with busy_thread() if busy else contextlib.nullcontext():
             for _ in range(max(span.stop for span in EPOCHS.values())):
@@ -113,7 +101,7 @@ def main() -> None:
     parser.add_argument("--busy", action="store_true", help="run beside a busy Python thread")
     given = parser.parse_args()
     print("Images per second: medians, with headrace's ratio to each peer and its range over the rounds.")
-    with database_of(photos(given.folder), given.batches * given.batch_size) as database:
+    with private_cache(), database_of(photos(given.folder), given.batches * given.batch_size) as database:
         jobs = (Job(database, recipe, given.batch_size, given.threads) for recipe in given.recipes)
         results = {job.recipe: compare(job, ["headrace", *given.peers], given.rounds, given.busy) for job in jobs}
     settings = vars(given) | {"folder": given.folder and given.folder.name}

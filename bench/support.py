@@ -1,17 +1,20 @@
 """What the benchmarks share: their data, and how results are saved."""
 
 import contextlib
+import gc
 import json
 import os
 import platform
 import subprocess
 import tempfile
+import time
 import warnings
 from collections.abc import Iterable, Iterator
 from importlib import metadata
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -38,6 +41,23 @@ def database_of(pictures: Iterable[tuple[str, bytes, int]], records: int) -> Ite
         repeated = enumerate(islice(cycle(pictures), records))
         write_encoded(path, ((name, _distinct(data, number), label) for number, (name, data, label) in repeated))
         yield path
+
+
+@contextlib.contextmanager
+def private_cache(**environment: str) -> Iterator[None]:
+    """An empty cache of seek indexes, in place of the user's."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, HEADRACE_CACHE=folder, **environment):
+        yield
+
+
+def settle() -> None:
+    """Wait until a dropped loader's threads have stopped working."""
+    gc.collect()
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.1)
+        if time.process_time() - before < 0.02:
+            return
 
 
 def save(name: str, results: dict[str, Any]) -> None:

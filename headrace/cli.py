@@ -1,10 +1,11 @@
 """The `headrace` command."""
 
 import argparse
+import os
 import warnings
 from pathlib import Path
 
-from headrace import __version__, demo
+from headrace import __version__, demo, indexing
 from headrace.errors import HeadraceError
 
 
@@ -30,6 +31,15 @@ def main() -> None:
     command.add_argument("--output", type=_png, default="headrace-demo.png", help="the sheet (default: %(default)s)")
     command.add_argument("--batches", type=_count, default=50, help="how many to time (default: %(default)s)")
     command.set_defaults(run=lambda given: demo.run(given.folder, given.output, given.batches))
+
+    command = commands.add_parser("index", help="build the JPEG seek index now, and not during the second epoch")
+    command.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a Caffe LMDB, or a folder of pictures")
+    command.add_argument("--threads", type=_count, default=os.cpu_count(), help="default: one for each core")
+    command.set_defaults(run=lambda given: indexing.index(given.paths, given.threads))
+
+    command = commands.add_parser("cache", help="show or clear the cache of JPEG seek indexes")
+    command.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    command.set_defaults(run=lambda given: indexing.report(clear=given.action == "clear"))
 
     given = parser.parse_args()
     warnings.formatwarning = lambda message, *_: f"{message}\n"

@@ -19,19 +19,34 @@ def _checksum(folder: Path) -> int:
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile a function on first use, to run without the GIL, and keep the machine code on disk."""
+    """Compile a function on first use, to run without the GIL, and keep the machine code on disk.
+
+    It may not allocate. Counting references to each slice would cost atomic operations, and compile time.
+    """
     # Numba notices edits to a function's own file only, so its cache entry is named after its neighbours too.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    function.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
         dispatcher.enable_caching()
     return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a function into each of its compiled callers. It may not allocate, so it counts no references."""
+    """Compile a function into each of its `compiled` callers."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **options)(function)
+    dispatcher = numba.njit(error_model="numpy", **options)(function)
+    # Numba would compile it again for each constant that it is called with. Inlining propagates those anyway.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    return dispatcher
+
+
+def read_only(array: Any) -> Any:
+    """A view that cannot be written to. Numba would compile a function once for each kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 @intrinsic

@@ -15,15 +15,14 @@ from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
 from headrace import Pipeline, fn, pipeline_def, types
-from headrace.errors import DataError
 from headrace.pipeline import DataNode
 from headrace.plugin.pytorch import DALIClassificationIterator
 from headrace.readers.caffe import write_encoded
+from headrace.readers.files import find_pictures
 
 BATCH_SIZE = 128
 MOST_PHOTOS = 2000
 _MEAN = 128.0
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 Pictures = Iterator[tuple[str, bytes, int]]
 
 
@@ -55,10 +54,7 @@ def drawn_pictures(count: int = 64) -> Pictures:
 
 def folder_pictures(folder: Path) -> Pictures:
     """The first `MOST_PHOTOS` pictures under a folder, labelled by the folder that each is in."""
-    found = (path for path in folder.rglob("[!.]*") if path.suffix.lower() in _SUFFIXES and path.is_file())
-    paths = sorted(islice(found, MOST_PHOTOS))
-    if not paths:
-        raise DataError(f"there are no pictures in {folder}" if folder.is_dir() else f"{folder} is not a folder")
+    paths = [Path(name) for name in find_pictures(folder, MOST_PHOTOS)]
     labels = {parent: label for label, parent in enumerate(sorted({path.parent for path in paths}))}
     return ((str(path.relative_to(folder)), path.read_bytes(), labels[path.parent]) for path in paths)
 

@@ -1,4 +1,4 @@
-"""The errors that headrace raises. All are `RuntimeError`s, as DALI's are."""
+"""The errors and warnings that headrace raises. The errors are `RuntimeError`s, as DALI's are."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,10 @@ class ArgumentError(HeadraceError, ValueError):
 
 class DataError(HeadraceError):
     """A data set or one of its records is missing or damaged."""
+
+
+class DamageWarning(UserWarning):
+    """A picture decodes, but shows signs of damage."""
 
 
 class SampleError(HeadraceError):

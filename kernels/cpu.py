@@ -91,11 +91,9 @@ def _gather_row(
     return spare_at
 
 
-@inlined
-def _run_tile(
-    row_at: int,
-    top: int,
-    left: int,
+@compiled
+def _run_planes(
+    rows: Array,
     reads: Array,
     channels: int,
     out_at: int,
@@ -106,44 +104,44 @@ def _run_tile(
     bands: Array,
     scratch: Array,
 ) -> None:
-    row = pointer(row_at, np.int64)
-    height, width = min(_TILE, row[HEIGHT] - top), min(_TILE, row[WIDTH] - left)
-    for line in range(height):
-        y = top + line
-        for index in range(len(reads)):
-            column, source_at, itemsize, loop = reads[index, 0], reads[index, 1], reads[index, 2], reads[index, 3]
-            read_at, band_at = row_at + 8 * column, address_of(bands) + index * bands.strides[0]
-            if loop and line % LANES == 0 and min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) >= 0:
-                y_taps_at = address_of(taps) + index * taps.strides[0]
-                x_taps_at = y_taps_at + taps.strides[1]
-                if line == 0:
-                    weigh(read_at + 8 * Y_AXIS, top, height, loop, words[-TAP_WORDS:], y_taps_at)
-                    weigh(read_at + 8 * X_AXIS, left, width, loop, words[-TAP_WORDS:], x_taps_at)
-                rows = min(LANES, height - line)
-                resample_band(
-                    read_at, source_at, itemsize, channels, y_taps_at, height, line, rows, x_taps_at, width,
-                    scratch, band_at, _PITCH,
-                )  # fmt: skip
-            for channel in range(channels):
-                at = band_at + 4 * _PITCH * LANES * channel
-                if loop:
-                    at += 4 * _PITCH * (line % LANES)
-                else:
-                    at = _gather_row(read_at, source_at, itemsize, channel, y, left, width, at)
-                words[_FIRST_OUT + (index + 1) * channels + channel] = at
-        words[0], words[1], words[2] = row_at, y, left
-        for channel in range(channels):
-            offset = row[OUT] + y * row[OUT_Y] + left * row[OUT_X] + channel * row[OUT_CHANNEL]
-            words[_FIRST_OUT + channel] = out_at + out_itemsize * offset
-        call_native(row_loop, (address_of(words), width))
-
-
-@compiled
-def _run_planes(rows: Array, *shared: Any) -> None:
+    """A row of `reads` is an operand's first column, its address and item size, and its tap loop or 0."""
+    tap_words = words[-TAP_WORDS:]
     for plane in range(len(rows)):
-        for top in range(0, rows[plane, HEIGHT], _TILE):
-            for left in range(0, rows[plane, WIDTH], _TILE):
-                _run_tile(address_of(rows) + plane * rows.strides[0], top, left, *shared)
+        row, row_at = rows[plane], address_of(rows[plane])
+        for left in range(0, row[WIDTH], _TILE):
+            width = min(_TILE, row[WIDTH] - left)
+            for y in range(row[HEIGHT]):
+                line, height = y % _TILE, min(_TILE, row[HEIGHT] - y // _TILE * _TILE)
+                for index in range(len(reads)):
+                    column, source_at, itemsize, loop = (
+                        reads[index, 0],
+                        reads[index, 1],
+                        reads[index, 2],
+                        reads[index, 3],
+                    )
+                    read_at, band_at = row_at + 8 * column, address_of(bands) + index * bands.strides[0]
+                    if loop and y % LANES == 0 and min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) >= 0:
+                        y_taps_at = address_of(taps) + index * taps.strides[0]
+                        x_taps_at = y_taps_at + taps.strides[1]
+                        if line == 0:
+                            weigh(read_at + 8 * Y_AXIS, y, height, loop, tap_words, y_taps_at)
+                            weigh(read_at + 8 * X_AXIS, left, width, loop, tap_words, x_taps_at)
+                        resample_band(
+                            read_at, source_at, itemsize, channels, y_taps_at, height, line, x_taps_at, width,
+                            scratch, band_at, _PITCH,
+                        )  # fmt: skip
+                    for channel in range(channels):
+                        at = band_at + 4 * _PITCH * LANES * channel
+                        if loop:
+                            at += 4 * _PITCH * (y % LANES)
+                        else:
+                            at = _gather_row(read_at, source_at, itemsize, channel, y, left, width, at)
+                        words[_FIRST_OUT + (index + 1) * channels + channel] = at
+                words[0], words[1], words[2] = row_at, y, left
+                for channel in range(channels):
+                    offset = row[OUT] + y * row[OUT_Y] + left * row[OUT_X] + channel * row[OUT_CHANNEL]
+                    words[_FIRST_OUT + channel] = out_at + out_itemsize * offset
+                call_native(row_loop, (address_of(words), width))
 
 
 def compile_ahead(program: Program) -> tuple[int, list[int]]:

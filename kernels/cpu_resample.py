@@ -135,14 +135,13 @@ def resample_band(
     y_taps_at: int,
     height: int,
     top: int,
-    rows: int,
     x_taps_at: int,
     width: int,
     scratch: Array,
     band_at: int,
     band_pitch: int,
 ) -> None:
-    """Resample `rows` rows from `top` on, of a tile of `height` x `width`, into `band[channel, row, x]`."""
+    """Resample up to eight rows from `top` on, of a tile of `height` x `width`, into `band[channel, row, x]`."""
     read = pointer(read_at, np.int64)
     taps_y = tap_count(pointer(read_at + 8 * Y_AXIS, np.int64))
     taps_x = tap_count(pointer(read_at + 8 * X_AXIS, np.int64))
@@ -166,7 +165,7 @@ def resample_band(
     for channel in range(channels):
         base = lowest if compact else read[channel]
         if channel == 0 or not compact:
-            for row in range(rows):
+            for row in range(min(LANES, height - top)):
                 at = source_at + itemsize * (base + tops[top + row] * pitch + nearest * stride)
                 target_at = blended_at + 4 * row * padded
                 weights = pointer(y_taps_at + 4 * (height + (top + row) * taps_y), np.float32)

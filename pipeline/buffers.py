@@ -72,21 +72,19 @@ class HostPool:
             block = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # The margin suits the next, ragged, batch.
         # Through a memoryview, so that NumPy makes this array the base of its views, and not the block.
         array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % ALIGNMENT)
-        weakref.finalize(array, self._release, block).atexit = False
+        weakref.finalize(array, _release, weakref.ref(self), block).atexit = False
         return array
 
-    def _release(self, block: Array) -> None:
+    def take_back(self, block: Array) -> None:
         self._free[next(self._numbers)] = block
-        self._trim()
-
-    def _trim(self) -> None:
         free = self._free.copy()
         held = sum(map(len, free.values()))
-        for number, block in free.items():
+        for number, oldest in free.items():
             if held > self.spare:
                 self._free.pop(number, None)
-                held -= len(block)
+                held -= len(oldest)
 
-    def close(self) -> None:
-        self.spare = 0
-        self._trim()
+
+def _release(reference: "weakref.ref[HostPool]", block: Array) -> None:
+    if pool := reference():
+        pool.take_back(block)

@@ -89,7 +89,5 @@ class CpuExecutor:
             elif len(rows := step.rows[step.bounds[first] : step.bounds[last]]):
                 cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])
 
-    def close(self, wait: bool) -> None:
-        self.workers.shutdown(wait, cancel_futures=True)
-        self.outputs.close()
-        self._scratch.close()
+    def close(self) -> None:
+        self.workers.shutdown(cancel_futures=True)

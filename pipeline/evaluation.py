@@ -18,6 +18,9 @@ from headrace.pipeline.graph import DataNode, Graph, Operator, ancestors
 from headrace.pipeline.sources import Selection
 from headrace.pipeline.values import Batch, Uploaded, Value
 from headrace.readers import keys
+from headrace.readers.order import Places
+from headrace.readers.samples import Dataset
+from headrace.readers.seeking import Visits
 from headrace.types import Array
 
 MAX_SAMPLE_SIZE = 2**31 - 2**16  # elements; within a sample, GPU kernels count in 32 bits
@@ -48,9 +51,13 @@ def check_size(shapes: Array) -> None:
     )
 
 
+def _upstream_records(operator: Operator, selection: Selection) -> list[tuple[Dataset, Places]]:
+    return [selection.records[source] for source in ancestors([operator]) if source in selection.records]
+
+
 def _blame(operator: Operator, selection: Selection, error: SampleError) -> HeadraceError:
-    read = (selection.records[source] for source in ancestors([operator]) if source in selection.records)
-    records = " and ".join(dataset.describe(int(numbers[error.sample])) for dataset, numbers in read)
+    read = _upstream_records(operator, selection)
+    records = " and ".join(dataset.describe(int(places.record[error.sample])) for dataset, places in read)
     return operator.error(error.kind, f"{error}, in {records or f'sample {error.sample} of the batch'}")
 
 
@@ -86,6 +93,13 @@ class Call:
             batch.ready.synchronize()
             return device.compute.call(partial(download, batch))
         return batch
+
+    def visits(self) -> Visits:
+        """Which pass over the data each sample belongs to: its reader's epoch, or with no reader, its batch."""
+        read = _upstream_records(self.operator, self.selection)
+        passes = read[0][1].epoch if read else self.selection.keys[:1]
+        first = ancestors([self.operator])[0]  # Its serial number tells this pipeline from others.
+        return Visits(keys.combine(first.serial, passes).view(np.int64), (passes > 0) & bool(read))
 
     def given(self, name: str) -> bool:
         return name in self.operator.arguments

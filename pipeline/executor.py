@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.pipeline.cpu_executor import CpuExecutor, finish
 from headrace.pipeline.devices import Device, Event
-from headrace.pipeline.plan import Plan
+from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Batch, Value
 from headrace.pipeline.window import Window
@@ -20,10 +20,15 @@ class Running:
 
     batches: list[Batch]
     tasks: list[Future[None]]
+    decodes: list[Decode]
 
     def result(self) -> list[Batch]:
         """Wait for the host's work. A GPU batch is complete only after its `ready` event."""
-        finish(self.tasks)
+        try:
+            finish(self.tasks)
+        finally:
+            for step in self.decodes:
+                step.hand_over()
         return self.batches
 
 
@@ -55,10 +60,11 @@ class Executor:
         batches = [
             batch.packed(self.allocate) if batch is root else batch for batch, root in zip(plan.results(), roots)
         ]
-        return Running([replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches], tasks)
+        batches = [replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches]
+        return Running(batches, tasks, [step for step in plan.steps if isinstance(step, Decode)])
 
-    def close(self, wait: bool) -> None:
-        self._cpu.close(wait)
+    def close(self) -> None:
+        self._cpu.close()
 
 
 def download(batch: Batch) -> Batch:

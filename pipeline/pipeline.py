@@ -5,7 +5,6 @@ import inspect
 import os
 import secrets
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -125,8 +124,6 @@ class Pipeline:
                 readers[operator] = Reader(dataset, order)
         depth = self.prefetch_queue_depth
         self._scheduler = Scheduler(graph, readers, feeds, executor, self.max_batch_size, depth, self._fuse)
-        # The collector may run this on one of the pipeline's own threads, which cannot wait for itself.
-        self._stop = weakref.finalize(self, self._scheduler.close, False)
 
     @property
     def scheduler(self) -> Scheduler:
@@ -184,8 +181,7 @@ class Pipeline:
     def close(self) -> None:
         """Stop the threads and release the files and memory. Batches already returned stay valid."""
         if self._scheduler:
-            self._stop.detach()
-            self._scheduler.close(wait=True)
+            self._scheduler.close()
         self._scheduler, self._closed = None, True
 
 

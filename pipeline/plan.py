@@ -1,12 +1,13 @@
 """One phase of one batch: the steps that compute some values, and no more of anything than those need."""
 
 import heapq
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from headrace.errors import SampleError
+from headrace.errors import DamageWarning, SampleError
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import Buffer, Placement
 from headrace.pipeline.fusion import Fusion
@@ -28,9 +29,16 @@ class Decode:
     def run(self, first: int, last: int, surface: Surface, origin: int = 0) -> None:
         """Decode some samples. `surface` starts at element `origin` of the buffer."""
         try:
-            self.regions.decode(np.arange(first, last), surface, self.out.bounds - origin)
+            self.regions.decode(first, last, surface, self.out.bounds - origin)
         except SampleError as error:
             raise self.value.blame(error) from error.__cause__
+
+    def hand_over(self) -> None:
+        """Store new seek indexes, and warn of damage. A batch that is only prefetched leaves no trace."""
+        if seeker := self.regions.seeker:
+            seeker.save()
+            for doubt in seeker.doubts():
+                warnings.warn(str(self.value.blame(doubt)), DamageWarning, stacklevel=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +133,7 @@ class Plan:
             return replace(host, buffer=buffer)
         if isinstance(value, Decoded):
             low[:, 2], high[:, 2] = 0, value.shapes[:, 2] - 1
-            regions = Regions(value.pictures, low[:, :2], high[:, :2])
+            regions = Regions(value.pictures, low[:, :2], high[:, :2], value.visits, value.on_gpu)
             buffer = Buffer(value.dtype, value.on_gpu, bounds_of(regions.sizes))
             self.steps.append(Decode(value, regions, buffer))
             return Placement(buffer, buffer.bounds[:-1] + regions.firsts, regions.strides, low, high)

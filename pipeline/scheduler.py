@@ -1,7 +1,8 @@
 """Keeps a few batches in flight ahead of the user, in order.
 
 External sources are called on the user's thread. One background thread then reads and plans each batch, and starts it
-on the executor. It works only on what was asked for, so an idle pipeline does nothing.
+on the executor. It works only on what was asked for, so an idle pipeline does nothing. A dropped one needs no
+finalizer, which could deadlock: each pool's threads end by themselves once nothing refers to it.
 """
 
 import os
@@ -147,7 +148,7 @@ class Scheduler:
         for feed in self.feeds.values():
             feed.new_epoch()
 
-    def close(self, wait: bool) -> None:
-        self._planner.shutdown(wait, cancel_futures=True)
-        self._executor.close(wait)
+    def close(self) -> None:
+        self._planner.shutdown(cancel_futures=True)
+        self._executor.close()
         self._jobs.clear()

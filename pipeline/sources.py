@@ -8,7 +8,7 @@ import numpy as np
 from headrace.pipeline.graph import Operator
 from headrace.pipeline.values import Batch
 from headrace.readers import keys
-from headrace.readers.order import RecordOrder, Sharding
+from headrace.readers.order import Places, RecordOrder, Sharding
 from headrace.readers.samples import Dataset
 from headrace.types import Array
 
@@ -67,7 +67,7 @@ class Selection:
     """All that decides a batch's samples. Planning a `subset` gives those samples what the whole batch would."""
 
     keys: Array  # of each sample's random draws
-    records: dict[Operator, tuple[Dataset, Array]]
+    records: dict[Operator, tuple[Dataset, Places]]
     fed: dict[Operator, list[Batch]]
 
     @classmethod
@@ -85,12 +85,15 @@ class Selection:
             sample_keys = keys.combine(lead.epoch, lead.shard, lead.place)
         else:
             sample_keys = keys.combine(np.arange(cursor.count, cursor.count + size))
-        records = {operator: (reader.dataset, places[reader.order].record) for operator, reader in readers.items()}
+        records = {operator: (reader.dataset, places[reader.order]) for operator, reader in readers.items()}
         return cls(sample_keys, records, fed).subset(np.arange(size))
 
     def subset(self, samples: Array) -> "Selection":
         return Selection(
             self.keys[samples],
-            {operator: (dataset, records[samples]) for operator, (dataset, records) in self.records.items()},
+            {
+                operator: (dataset, Places(*(column[samples] for column in places)))
+                for operator, (dataset, places) in self.records.items()
+            },
             {operator: [batch.subset(samples) for batch in batches] for operator, batches in self.fed.items()},
         )

@@ -15,6 +15,7 @@ from headrace.kernels.filters import Taps
 from headrace.pipeline.window import Window
 from headrace.readers.decoding import Pictures
 from headrace.readers.samples import Samples, bounds_of, copy_runs
+from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
 
 
@@ -91,6 +92,7 @@ def _allocate(size: int) -> Array:
 @dataclass(eq=False)
 class Decoded(Value):
     pictures: Pictures
+    visits: Visits
     blame: Callable[[SampleError], Exception]  # names the operator and the record, when decoding fails later
 
 

@@ -56,7 +56,6 @@ class CaffeDataset:
         data = np.empty(bounds[-1], np.uint8)
         for file, own in parts:
             copy_runs(data, bounds[:-1][own], file.data, offsets[own], lengths[own])
-        data.flags.writeable = False
         return data, bounds[:-1], lengths
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiling import compiled, inlined
+from headrace.compiling import compiled, inlined, read_only
 from headrace.types import Array
 
 # Columns of `scan`'s result. The first seven are the message's field numbers.
@@ -96,5 +96,5 @@ def scan(
     fields[:, ENCODED] = -1
     if floats is None or bounds is None:
         floats, bounds = np.empty(0, np.float32), np.zeros(len(offsets) + 1, np.int64)
-    _scan(data, offsets, lengths, fields, floats.view(np.uint8), bounds * 4)
+    _scan(read_only(data), offsets, lengths, fields, floats.view(np.uint8), bounds * 4)
     return fields

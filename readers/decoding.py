@@ -5,13 +5,18 @@ from typing import Protocol
 import numpy as np
 
 from headrace.errors import DataError, SampleError, require
-from headrace.readers import jpeg_header, nvimgcodec, pillow_decoder
-from headrace.readers.jpeg_header import FORM, HEIGHT, ORIENTATION, WIDTH
+from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder
+from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
+from headrace.readers.jpeg_index import SOUND, Entries
+from headrace.readers.nvimgcodec import BOTTOM, LEFT, LENGTH, RIGHT, SOURCE, TOP
 from headrace.readers.samples import Samples
+from headrace.readers.seeking import CropSeeker, Visits
 from headrace.types import Array
 
 MAX_PIXELS = 2**28
 _NARROWEST = 12
+_CUT_SHORT = "the JPEG's data ends early: it is cut short"
+_END_MARKER = np.array([0xFF, jpeg_header.EOI], np.uint8)
 
 # By EXIF orientation: whether the stored rows, and the stored columns, run backwards. From 5 on they also swap.
 _BACKWARDS = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool)
@@ -36,7 +41,7 @@ class Pictures:
         require(lengths > 0, lambda _: "the picture's data is empty", DataError)
         self.headers = headers = jpeg_header.parse(files.data, files.offsets, lengths)
         forms = headers[:, FORM]
-        require(forms != jpeg_header.CUT_SHORT, lambda _: "the JPEG's data ends early: it is cut short", DataError)
+        require(forms != jpeg_header.CUT_SHORT, lambda _: _CUT_SHORT, DataError)
         require(forms != jpeg_header.MALFORMED, lambda _: "the JPEG's header is damaged", DataError)
         if not upright:
             headers[:, ORIENTATION] = 1
@@ -48,6 +53,11 @@ class Pictures:
             lambda i: f"the picture declares {sizes[i, 1]}x{sizes[i, 0]} pixels, over the limit of {MAX_PIXELS:,}",
             DataError,
         )
+        if len(unended := np.flatnonzero((forms == jpeg_header.RARE) & (headers[:, HAS_END] == 0))):
+            entries = Entries(files, headers)  # Only a walk can tell whether more than the end marker is missing.
+            entries.build(unended)
+            for sample in unended[entries.verdicts(unended) != SOUND].tolist():
+                raise SampleError(sample, _CUT_SHORT)
         self.shapes = np.full((len(headers), 3), channels)
         self.shapes[:, :2] = self.swapped(sizes)
 
@@ -62,7 +72,7 @@ class Regions:
     Sample `i` takes `sizes[i]` bytes, with pixel `low[i]` at `firsts[i]`. Orientation only changes the `strides`.
     """
 
-    def __init__(self, pictures: Pictures, low: Array, high: Array) -> None:
+    def __init__(self, pictures: Pictures, low: Array, high: Array, visits: Visits, on_gpu: bool) -> None:
         self._pictures = pictures
         backwards, stored = _BACKWARDS[pictures.headers[:, ORIENTATION]], pictures.stored
         low, high = pictures.swapped(low), pictures.swapped(high)
@@ -78,21 +88,40 @@ class Regions:
         self.firsts = ((np.where(backwards, end - 1, start) - self._start) * steps).sum(axis=1)
         self.strides = np.ones((len(low), 3), np.int64)
         self.strides[:, :2] = pictures.swapped(np.where(backwards, -steps, steps))
+        self.seeker: CropSeeker | None = None
+        if (pictures.headers[:, jpeg_header.SEEKABLE] * pictures.files.shapes[:, 0] >= jpeg_index.MIN_LENGTH).any():
+            region = self._start, self._end
+            self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits, splicing=not on_gpu)
 
-    def decode(self, samples: Array, surface: Surface, offsets: Array) -> None:
-        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`."""
-        pictures, files = self._pictures, self._pictures.files
-        by_library = (pictures.headers[samples, FORM] == jpeg_header.COMMON) & nvimgcodec.is_installed()
-        common, others = samples[by_library], samples[~by_library].tolist()
-        if len(common):
-            sources = files.data.ctypes.data + files.offsets
-            columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
-            jobs = np.column_stack([column[common] for column in columns])
-            decoded = nvimgcodec.decode(jobs, pictures.channels, surface.device_id, surface.stream)
-            others += common[~decoded].tolist()  # Pillow either manages, or says what is wrong.
-        for sample in sorted(others):
-            pixels = pillow_decoder.decode(files[sample], sample, gray=pictures.channels == 1)
-            if pixels.shape[:2] != tuple(pictures.stored[sample]):
-                raise SampleError(sample, "the picture is damaged: its size is not the one in its header")
-            (top, left), (bottom, right) = self._start[sample], self._end[sample]
-            surface.write(int(offsets[sample]), pixels[top:bottom, left:right])
+    def decode(self, first: int, last: int, surface: Surface, offsets: Array) -> None:
+        """Decode a run of the samples. Sample `i` goes to `offsets[i]` in `surface`."""
+        pictures, files, samples = self._pictures, self._pictures.files, np.arange(first, last)
+        sources = files.data.ctypes.data + files.offsets
+        columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
+        jobs = np.column_stack([column[first:last] for column in columns])
+        by_library = pictures.headers[first:last, FORM] == jpeg_header.COMMON
+        spliced: dict[int, int] = {}
+        if splices := self.seeker and self.seeker.splice(samples):
+            rows, small = splices.samples - first, splices.files
+            jobs[rows, SOURCE], jobs[rows, LENGTH] = small.data.ctypes.data + small.offsets, small.shapes[:, 0]
+            jobs[rows, nvimgcodec.HEIGHT : nvimgcodec.WIDTH + 1] = splices.sizes
+            jobs[rows, TOP : RIGHT + 1] -= np.tile(splices.corners, 2)
+            by_library[rows] = pictures.headers[splices.samples, jpeg_header.IS_RGB] == 0
+            spliced = {row: index for index, row in enumerate(rows.tolist())}
+        by_library &= nvimgcodec.is_installed()
+        if by_library.any():  # Where the library fails, Pillow either manages or says what is wrong.
+            place = surface.device_id, surface.stream
+            by_library[by_library] = nvimgcodec.decode(jobs[by_library], pictures.channels, *place)
+        for row in np.flatnonzero(~by_library).tolist():
+            file = small[spliced[row]] if row in spliced else files[first + row]
+            pixels = self._by_pillow(file, first + row, jobs[row])
+            surface.write(int(offsets[first + row]), pixels)
+
+    def _by_pillow(self, file: Array, sample: int, job: Array) -> Array:
+        header = self._pictures.headers[sample]
+        if header[FORM] != jpeg_header.NOT_JPEG and not header[HAS_END]:
+            file = np.concatenate([file, _END_MARKER])
+        pixels = pillow_decoder.decode(file, sample, gray=self._pictures.channels == 1)
+        if pixels.shape[:2] != (job[nvimgcodec.HEIGHT], job[nvimgcodec.WIDTH]):
+            raise SampleError(sample, "the picture is damaged: its size is not the one in its header")
+        return pixels[job[TOP] : job[BOTTOM], job[LEFT] : job[RIGHT]]

@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numba
@@ -15,8 +16,8 @@ from headrace.readers.samples import Samples, bounds_of
 from headrace.types import Array
 
 PathLike = str | os.PathLike[str]
-_SUFFIXES = "jpg", "jpeg", "png", "bmp", "tif", "tiff", "pnm", "ppm", "pgm", "pbm", "jp2", "webp", "flac", "ogg", "wav"
-FILE_FILTERS = tuple(f"*.{suffix}" for suffix in _SUFFIXES)
+_PICTURES = ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".pnm", ".ppm", ".pgm", ".pbm", ".jp2", ".webp"
+FILE_FILTERS = tuple(f"*{suffix}" for suffix in (*_PICTURES, ".flac", ".ogg", ".wav"))
 
 # Python gives up the GIL four times for each file it reads, and beside a busy thread may wait 5 ms each time.
 _word = numba.int64
@@ -82,7 +83,6 @@ class FileDataset:
             data, previous = np.empty(2 * len(data) + os.path.getsize(path), np.uint8), data
             data[: bounds[done]] = previous[: bounds[done]]
         self._usual_size = int(bounds[-1]) // count + 1
-        data.flags.writeable = False
         labels = Samples.packed(self._labels[records], np.ones((count, 1), np.int64))
         return [Samples(data, bounds[:-1], np.diff(bounds)[:, None]), labels]
 
@@ -115,6 +115,22 @@ def from_folders(
     if not names:
         raise DataError(f"no files match {', '.join(file_filters)} in the folders of {root}; each class needs a folder")
     return FileDataset(root, names, labels)
+
+
+def find_pictures(root: PathLike, most: int | None = None) -> list[str]:
+    """The paths of pictures at any depth under a folder, hidden ones aside."""
+
+    def walk(folder: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(folder)) not in above:  # Links are followed, but not round in circles.
+            visible = re.compile(r"[^.]")
+            names = _entries(folder, visible, folders=False)
+            yield from (os.path.join(folder, name) for name in names if name.lower().endswith(_PICTURES))
+            for name in _entries(folder, visible, folders=True):
+                yield from walk(os.path.join(folder, name), above | {real})
+
+    if not (paths := list(islice(walk(os.fspath(root), frozenset()), most))):
+        raise DataError(f"there are no pictures in {root}")
+    return paths
 
 
 def _parse_list(path: PathLike) -> Iterator[tuple[str, int]]:

@@ -2,17 +2,30 @@
 
 import numpy as np
 
-from headrace.compiling import compiled, inlined
+from headrace.compiling import compiled, inlined, read_only
+from headrace.readers.words import hash_bytes
 from headrace.types import Array
 
-# Columns of a header.
-FORM, HEIGHT, WIDTH, ORIENTATION, COMPONENTS, COLUMNS = range(6)
+# Columns of a header. Places in the record are byte offsets.
+FORM, HEIGHT, WIDTH, ORIENTATION, COMPONENTS = range(5)
+IS_RGB = 5  # and not YCbCr
+HAS_END = 6  # whether an end marker follows the coded data
+SEEKABLE = 7  # whether it is one sequential, Huffman-coded scan of 8-bit grey or three components
+FRAME, SCAN_HEADER, SCAN = 8, 9, 10  # the places of two markers, and of the coded data
+RESTART = 11  # MCUs between restart markers, or 0
+MCU_HEIGHT, MCU_WIDTH = 12, 13  # in pixels
+KEY = 14  # a hash of the length, the tables, and both ends of the file
+BLOCKS = 15  # for each of three components, its blocks in an MCU
+HUFFMAN = 18  # for four DC tables then four AC tables, the place of its counts, or 0
+QUANTIZATION = 26  # for four tables, the place of its first byte, or 0
+START, END = 30, 31  # of all that decides the pixels: from the first table or frame marker, to the end marker
+COLUMNS = 32
 
-# Forms. COMMON is Huffman-coded 8-bit grey or YCbCr, which every decoder takes.
+# Forms. COMMON is Huffman-coded 8-bit grey or YCbCr with nothing left out, which every decoder takes.
 NOT_JPEG, CUT_SHORT, MALFORMED, RARE, COMMON = range(5)
 
-_SOI, _EOI, _SOS, _DHT, _APP0, _APP1, _APP14 = 0xD8, 0xD9, 0xDA, 0xC4, 0xE0, 0xE1, 0xEE
-_PROGRESSIVE = 0xC2
+SOI, EOI, SOS, DHT, DQT, APP0, APP14 = 0xD8, 0xD9, 0xDA, 0xC4, 0xDB, 0xE0, 0xEE
+_DRI, _APP1, _PROGRESSIVE, _COMMENT = 0xDD, 0xE1, 0xC2, 0xFE
 _EXIF, _JFIF, _ADOBE, _RGB = (int.from_bytes(name) for name in (b"Exif", b"JFIF", b"Adob", b"RGB"))
 
 
@@ -40,55 +53,108 @@ def _exif_orientation(tiff: Array) -> int:
 
 
 @inlined
-def _has_end(record: Array, scan: int) -> bool:
-    """Coded data never holds an end marker, so a file without one after `scan` was cut."""
-    at = len(record) - 2
-    while at >= scan and not (record[at] == 0xFF and record[at + 1] == _EOI):
+def _note_tables(record: Array, at: int, end: int, huffman: bool, header: Array) -> bool:
+    """Note where each table of a segment is. Returns whether they fill it exactly."""
+    while at < end:
+        kind, number = record[at] >> 4, record[at] & 15
+        size = 17 if huffman else 65 + 64 * kind
+        if kind > 1 or number > 3 or at + size > end:
+            return False
+        if huffman:
+            for count in record[at + 1 : at + 17]:
+                size += count
+            header[HUFFMAN + 4 * kind + number] = at + 1
+        else:
+            header[QUANTIZATION + number] = at
+        at += size
+    return at == end
+
+
+@inlined
+def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
+    """Note the shape of an MCU. Returns whether this one scan holds the whole picture."""
+    count = header[COMPONENTS]
+    if len(scan) != 4 + 2 * count or scan[0] != count or _number(scan, 1 + 2 * count, 3, True) != 0x003F00:
+        return False
+    blocks = 0
+    for index in range(count):
+        across, down, table = frame[7 + 3 * index] >> 4, frame[7 + 3 * index] & 15, frame[8 + 3 * index]
+        if scan[1 + 2 * index] != frame[6 + 3 * index] or scan[2 + 2 * index] & 0xCC:
+            return False
+        if not (1 <= across <= 4 and 1 <= down <= 4) or table > 3 or not header[QUANTIZATION + table]:
+            return False
+        if count == 1:
+            across = down = 1  # Whatever a lone component declares, its MCU is one block.
+        header[MCU_WIDTH], header[MCU_HEIGHT] = max(header[MCU_WIDTH], 8 * across), max(header[MCU_HEIGHT], 8 * down)
+        header[BLOCKS + index] = across * down
+        blocks += across * down
+    return blocks <= 10
+
+
+@inlined
+def _survey(record: Array, header: Array) -> None:
+    scan, at = header[SCAN], len(record) - 2
+    while at >= scan and not (record[at] == 0xFF and record[at + 1] == EOI):  # Coded data never holds this pair.
         at -= 1
-    return at >= scan
+    end = at if at >= scan else len(record)
+    header[HAS_END], header[END], key = at >= scan, end, end
+    for first, last in ((0, 256), (header[START], scan + 256), (max(end - 256, 0), end)):
+        key = hash_bytes(record[first:last], key)
+    header[KEY] = key
 
 
 @inlined
 def _parse_one(record: Array, header: Array) -> int:
-    if _number(record, 0, 2, True) != 0xFF00 | _SOI:
+    if _number(record, 0, 2, True) != 0xFF00 | SOI:
         return NOT_JPEG
-    at, common, has_tables, has_exif, has_jfif, transform, names = 2, False, False, False, False, -1, 0
+    at, transform, frame = 2, -1, record[:0]
+    has_tables = has_exif = has_jfif = False
+    orderly = True  # A splice must not hide a marker or a table that libjpeg would refuse.
     while at + 4 <= len(record):
         marker = record[at + 1]
-        if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker <= _SOI:
+        if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker <= SOI:
             at += 1  # Like libjpeg, pass over fill bytes, litter, and markers that have no body.
             continue
-        size = _number(record, at + 2, 2, True)
-        if size < 2 or marker == _EOI:
+        start, at = at, at + 2 + _number(record, at + 2, 2, True)
+        if at < start + 4 or marker == EOI:
             return MALFORMED
-        if at + 2 + size > len(record):
+        if at > len(record):
             return CUT_SHORT
-        body = record[at + 4 : at + 2 + size]
-        at += 2 + size
+        body = record[start + 4 : at]
         name = _number(body, 0, 4, True)
-        if marker == _DHT:
-            has_tables = True
+        orderly &= marker == _COMMENT or (0xC0 <= marker <= 0xEF and marker != 0xC8 and marker >> 1 != 0xDE >> 1)
+        if marker < APP0 and not header[START]:
+            header[START] = start
+        if marker in (DHT, DQT):
+            has_tables |= marker == DHT
+            orderly &= _note_tables(record, start + 4, at, marker == DHT, header)
         elif 0xC0 <= marker <= 0xCF and marker != 0xC8 and marker != 0xCC:
-            if header[COMPONENTS] or len(body) < 9 or len(body) != 6 + 3 * body[5]:
+            if len(frame) or len(body) < 9 or len(body) != 6 + 3 * body[5]:
                 return MALFORMED
-            header[HEIGHT], header[WIDTH] = _number(body, 1, 2, True), _number(body, 3, 2, True)
-            header[COMPONENTS] = body[5]
-            common = marker <= _PROGRESSIVE and body[0] == 8 and (body[5] == 1 or body[5] == 3)
-            for component in range(min(body[5], 4)):
-                names = names << 8 | body[6 + 3 * component]
-        elif marker == _APP0 and name == _JFIF:
+            frame, header[FRAME], header[COMPONENTS] = body, start, body[5]
+            header[HEIGHT], header[WIDTH] = name >> 8 & 0xFFFF, _number(body, 3, 2, True)
+        elif marker == _DRI:
+            header[RESTART] = _number(body, 0, 2, True)
+        elif marker == APP0 and name == _JFIF and len(body) >= 14 and body[4] == 0:
             has_jfif = True
         elif marker == _APP1 and name == _EXIF and not has_exif:
             has_exif, header[ORIENTATION] = True, _exif_orientation(body[6:])
-        elif marker == _APP14 and name == _ADOBE and len(body) >= 12:
+        elif marker == APP14 and name == _ADOBE and len(body) >= 12:
             transform = body[11]
-        elif marker == _SOS:
+        elif marker == SOS:
             if header[HEIGHT] == 0 or header[WIDTH] == 0:
                 return MALFORMED
-            if not _has_end(record, at):
+            header[SCAN_HEADER], header[SCAN] = start, at
+            _survey(record, header)
+            coding = record[header[FRAME] + 1]
+            plain = coding <= _PROGRESSIVE and frame[0] == 8 and (frame[5] == 1 or frame[5] == 3)
+            if plain and frame[5] == 3 and not has_jfif:
+                names = np.int64(frame[6]) << 16 | np.int64(frame[9]) << 8 | frame[12]
+                header[IS_RGB] = transform == 0 or (transform < 0 and names == _RGB)
+            header[SEEKABLE] = plain and orderly and coding != _PROGRESSIVE and _describe_scan(frame, body, header)
+            if not (header[HAS_END] or header[SEEKABLE]):
                 return CUT_SHORT
-            rgb = header[COMPONENTS] == 3 and not has_jfif and (transform == 0 or (transform < 0 and names == _RGB))
-            return COMMON if common and has_tables and not rgb else RARE
+            return COMMON if plain and has_tables and header[HAS_END] and not header[IS_RGB] else RARE
     return CUT_SHORT
 
 
@@ -101,8 +167,11 @@ def _parse(data: Array, offsets: Array, lengths: Array, headers: Array) -> None:
 def parse(data: Array, offsets: Array, lengths: Array) -> Array:
     """A header for each record."""
     headers = np.zeros((len(offsets), COLUMNS), np.int64)
-    headers[:, ORIENTATION] = 1
-    data = data.view()
-    data.flags.writeable = False  # Numba would compile once more for a writable array.
-    _parse(data, offsets.copy(), lengths.copy(), headers)
+    headers[:, ORIENTATION], headers[:, MCU_HEIGHT : MCU_WIDTH + 1] = 1, 8
+    _parse(read_only(data), offsets.copy(), lengths.copy(), headers)
     return headers
+
+
+def mcu_grid(headers: Array) -> Array:
+    """The rows and columns of MCUs in each picture."""
+    return -(-headers[:, HEIGHT : WIDTH + 1] // headers[:, MCU_HEIGHT : MCU_WIDTH + 1])

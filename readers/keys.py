@@ -11,7 +11,7 @@ from headrace.types import Array
 
 
 @register_jitable
-def _absorb(state: Any, word: Any) -> Any:
+def absorb(state: Any, word: Any) -> Any:
     """SplitMix64's finaliser, on uint64 numbers or arrays. It is one-to-one in either argument."""
     state = state + (word ^ np.uint64(0x632BE59BD9B4E019)) * np.uint64(0x9E3779B97F4A7C15)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -23,7 +23,7 @@ def combine(*parts: int | Array) -> Array:
     """A uint64 hash of integers or integer arrays, which broadcast."""
     state = np.zeros(1, np.uint64)
     for part in parts:
-        state = _absorb(state, np.array([part % 2**64] if isinstance(part, int) else part, np.uint64))
+        state = absorb(state, np.array([part % 2**64] if isinstance(part, int) else part, np.uint64))
     return state
 
 
@@ -32,7 +32,7 @@ def _fill(keys: Array, bounds: Array, numbers: Array) -> None:
     for index in range(len(keys)):
         key, own = keys[index], numbers[bounds[index] : bounds[index + 1]]
         for place in range(len(own)):
-            own[place] = np.int64(_absorb(key, np.uint64(place)) >> np.uint64(11)) * 2.0**-53
+            own[place] = np.int64(absorb(key, np.uint64(place)) >> np.uint64(11)) * 2.0**-53
 
 
 def uniform(keys: Array, counts: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from headrace.compiling import compiled
+from headrace.compiling import compiled, read_only
 from headrace.types import Array
 
 
@@ -50,9 +50,7 @@ def bounds_of(sizes: Array) -> Array:
 def copy_runs(target: Array, to: Array, source: Array, start: Array, sizes: Array) -> None:
     """Copy `sizes[i]` elements from `source[start[i]]` to `target[to[i]]`, for every `i`, in one release of the GIL."""
     runs = np.stack([to, start, sizes], axis=1) * source.itemsize
-    source = source.view(np.uint8)
-    source.flags.writeable = False  # Numba would compile once more for a writable array.
-    _copy_runs(target.view(np.uint8), source, runs)
+    _copy_runs(target.view(np.uint8), read_only(source.view(np.uint8)), runs)
 
 
 @compiled

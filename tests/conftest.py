@@ -1,4 +1,4 @@
-import os
+import gc
 import threading
 
 import pytest
@@ -31,12 +31,18 @@ def no_work_outlives_its_test(monkeypatch):
         pipe.close()
     for thread in threading.enumerate():
         if thread.name.startswith("headrace-planner"):
-            thread.join(60)
+            thread.join(0.1)
+            if thread.is_alive():  # Its pipeline was dropped, and may be in a cycle with a traceback.
+                gc.collect()
+                thread.join(60)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("HEADRACE_CACHE", str(folder))
+    monkeypatch.delenv("HEADRACE_CACHE_LIMIT", raising=False)
+    return folder
 
 
 @pytest.fixture(scope="session")

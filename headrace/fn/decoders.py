@@ -107,7 +107,7 @@ def _decoded(call: Call, data: Value, colour: DALIImageType) -> Value:
         raise ArgumentError(f"the input must be the bytes of files, as flat uint8, not {data.dtype.label} {shape}")
     channels = 1 if colour is types.GRAY else 3
     pictures = Pictures(call.on_host(data).samples, channels, call.option("adjust_orientation", True))
-    data = Decoded(pictures.shapes, types.UINT8, "HWC", call.on_gpu, pictures, call.blame)
+    data = Decoded(pictures.shapes, types.UINT8, "HWC", call.on_gpu, pictures, call.visits(), call.blame)
     return view(data, Window.box(data.shapes).flipped(2, True)) if colour is types.BGR else data
 
 

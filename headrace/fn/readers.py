@@ -108,8 +108,8 @@ def _listed(given: Any) -> list[Any]:
 
 def _definition(open_dataset: Callable[[], Dataset], arguments: Any, outputs: int | None) -> Definition:
     def plan(call: Call) -> list[Value]:
-        dataset, records = call.selection.records[call.operator]
-        batches = map(Batch.of, dataset.read(records))
+        dataset, places = call.selection.records[call.operator]
+        batches = map(Batch.of, dataset.read(places.record))
         return [transpose(batch, "HWC") if batch.layout == "CHW" else batch for batch in batches]
 
     sharding = Sharding(**{field.name: arguments[field.name] for field in fields(Sharding) if field.name in arguments})

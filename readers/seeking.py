@@ -1,0 +1,125 @@
+"""Decoding only the crop: which files of a batch to index and to splice, and what to say of their damage.
+
+The index changes speed alone. A splice stands in for a file and a region, and decodes to the same pixels.
+"""
+
+import itertools
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.errors import SampleError
+from headrace.readers import index_cache, jpeg_splice
+from headrace.readers.jpeg_header import HEIGHT, KEY, MCU_HEIGHT, MCU_WIDTH, WIDTH, mcu_grid
+from headrace.readers.jpeg_index import DAMAGE, SOUND, SURPLUS, UNKNOWN, Entries
+from headrace.readers.samples import Samples
+from headrace.types import Array
+
+# What a splice costs, in bytes of coded data that the decoder would get through in the same time.
+_COST, _COST_PER_ROW, _COST_PER_BYTE = 1500, 100, 0.04
+_KEPT_SCRATCH = 2**24
+_of_this_thread = threading.local()
+_batches = itertools.count()
+
+
+class Visits(NamedTuple):
+    """For each sample, a number that is the same throughout one pass over the data, and whether a pass came before."""
+
+    number: Array
+    is_repeat: Array
+
+
+class Splices(NamedTuple):
+    """Some `samples`, as small `files`. Each has a height and width, and its corner in the whole picture."""
+
+    samples: Array
+    files: Samples
+    sizes: Array
+    corners: Array
+
+
+def _scratch(size: int) -> Array:
+    """Valid until this thread's next call."""
+    kept = getattr(_of_this_thread, "scratch", None)
+    if kept is None or len(kept) < size:
+        kept = np.empty(size + size // 4, np.uint8)
+        _of_this_thread.scratch = kept if size <= _KEPT_SCRATCH else None
+    return kept
+
+
+class Seeker:
+    """The seek indexes of one batch. Threads may `index` and `splice` different samples at once."""
+
+    def __init__(self, files: Samples, headers: Array) -> None:
+        self.entries, self.keys = Entries(files, headers), headers[:, KEY]
+        self.cache = index_cache.current()
+        self._found = self.cache.find(self.keys)
+        self.built = np.zeros(len(headers), bool)
+
+    def index(self, samples: Array, wanted: Array, may_build: Array) -> Array:
+        """Get the entries that are `wanted`, and those that tell of damage. Returns the samples' verdicts."""
+        entries, found = self.entries, self._found
+        samples_kept = samples[entries.worth_keeping[samples]]
+        stored = samples_kept[((wanted & found.present) | found.damaged)[samples_kept]]
+        entries.fetch(stored, found.sources[stored])
+        build = wanted & (may_build | found.present)
+        if self.cache.suspects:
+            build = build | [key in self.cache.suspects for key in self.keys.tolist()]
+        missing = samples_kept[build[samples_kept] & (entries.verdicts(samples_kept) == UNKNOWN)]
+        entries.build(missing)
+        self.built[missing] = True
+        return entries.verdicts(samples)
+
+    def save(self, patience: float = 0.5) -> None:
+        """Store the entries that were built."""
+        if len(built := np.flatnonzero(self.built)):
+            entries, damaged = (
+                [self.entries[sample] for sample in built.tolist()],
+                self.entries.verdicts(built) >= SURPLUS,
+            )
+            self.cache.add(self.keys[built], entries, damaged, self._found.sources[built], patience)
+
+
+class CropSeeker(Seeker):
+    """For decoding the regions from `start` to `end`. Without `splicing`, it only reports known damage."""
+
+    def __init__(
+        self, files: Samples, headers: Array, start: Array, end: Array, visits: Visits, splicing: bool
+    ) -> None:
+        super().__init__(files, headers)
+        sizes, mcu, grid = headers[:, HEIGHT : WIDTH + 1], headers[:, MCU_HEIGHT : MCU_WIDTH + 1], mcu_grid(headers)
+        margin = mcu > 8  # Smooth upsampling reads the next chroma sample.
+        first, last = np.maximum(start - margin, 0) // mcu, -(-np.minimum(end + margin, sizes) // mcu)
+        self._corners = first * mcu
+        self._boxes = np.column_stack([first, last, np.minimum(last * mcu, sizes) - self._corners])
+        # Without a splice, the decoder must get through all that comes before the region's last row.
+        rows, columns = (last - first).T
+        skipped = (last[:, 0] * grid[:, 1] - rows * columns) / np.maximum(grid.prod(axis=1), 1)
+        # A process's first batch does without, so that it does not wait for the splicer to compile as well.
+        self._wanted = (splicing and next(_batches) > 0) & pays(files.shapes[:, 0], skipped, rows)
+        seen = self.cache.seen_before(self.keys, visits.number) | visits.is_repeat
+        self._may_build = seen & self.cache.accepts
+
+    def splice(self, samples: Array) -> Splices | None:
+        """Splices for those of the samples that gain from one. They are valid until this thread's next call."""
+        verdicts = self.index(samples, self._wanted, self._may_build)
+        if len(bad := np.flatnonzero(verdicts > SURPLUS)):
+            raise SampleError(int(samples[bad[0]]), DAMAGE[verdicts[bad[0]]])
+        if not len(samples := samples[(verdicts == SOUND) & self._wanted[samples]]):
+            return None
+        scratch = _scratch(jpeg_splice.room_needed(self.entries.jobs[samples, 1]))
+        bounds = jpeg_splice.splice(self.entries, samples, self._boxes[samples], scratch)
+        lengths = np.diff(bounds)
+        done, files = samples[lengths > 0], Samples(scratch, bounds[:-1][lengths > 0], lengths[lengths > 0, None])
+        return Splices(done, files, self._boxes[done, 4:], self._corners[done])
+
+    def doubts(self) -> list[SampleError]:
+        """Files that decode, but show signs of damage."""
+        doubtful = np.flatnonzero(self.entries.verdicts(np.arange(len(self.keys))) == SURPLUS)
+        return [SampleError(sample, DAMAGE[SURPLUS]) for sample in doubtful.tolist()]
+
+
+def pays(lengths: Array, skipped: Array, rows: Array) -> Array:
+    """Whether to splice files of these lengths, to skip that share of each and keep so many rows of MCUs."""
+    return lengths * (skipped - _COST_PER_BYTE) > _COST + _COST_PER_ROW * rows

@@ -1,0 +1,62 @@
+"""Eight bytes at a time, in compiled code: big-endian loads and stores at any offset, and a hash."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from headrace.compiling import inlined
+from headrace.readers.keys import absorb
+from headrace.types import Array
+
+_WORD = ir.IntType(64)
+_PRIMES = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F)
+
+
+def _word_at(context: Any, builder: Any, kind: Any, value: Any, at: Any) -> Any:
+    array = context.make_array(kind)(context, builder, value)
+    if context.enable_boundscheck:  # as for Numba's own indexing
+        for index in (at, builder.add(at, _WORD(7))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), _WORD.as_pointer())
+
+
+@intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bswap(builder.load(_word_at(context, builder, data, *values), align=1))
+
+    return numba.uint64(data, numba.int64), generate
+
+
+@intrinsic
+def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(builder.bswap(values[2]), _word_at(context, builder, data, *values[:2]), align=1)
+
+    return numba.void(data, numba.int64, numba.uint64), generate
+
+
+@inlined
+def _stir(lane: Any, word: Any) -> Any:
+    lane += word * _PRIMES[1]
+    return (lane << np.uint64(31) | lane >> np.uint64(33)) * _PRIMES[0]
+
+
+@inlined
+def hash_bytes(data: Array, seed: int) -> Any:
+    """An int64 that tells data apart, at the speed of memory. It is no defence against forgery."""
+    a = b = c = d = np.uint64(seed)
+    whole = len(data) & -32
+    for at in range(0, whole, 32):
+        a, b = _stir(a, load_word(data, at)), _stir(b, load_word(data, at + 8))
+        c, d = _stir(c, load_word(data, at + 16)), _stir(d, load_word(data, at + 24))
+    for at in range(whole, len(data)):
+        a = _stir(a, np.uint64(data[at]))
+    state = np.uint64(len(data))
+    for lane in (a, b, c, d):
+        state = absorb(state, lane)
+    return np.int64(state)

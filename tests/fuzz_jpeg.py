@@ -1,0 +1,69 @@
+"""Feeds mutated files and forged entries to the header parser, the indexer and the splicer.
+
+NUMBA_BOUNDSCHECK=1 python -m tests.fuzz_jpeg ROUNDS [SEED]
+"""
+
+import sys
+from collections import Counter
+
+import numba
+import numpy as np
+
+from headrace.readers import jpeg_header, jpeg_splice
+from headrace.readers.jpeg_index import HEAD, Entries
+from headrace.readers.samples import Samples
+from headrace.readers.words import load_word
+from tests.jpeg_forms import random_jpeg
+
+
+def mutated(random, file):
+    data = np.frombuffer(file, np.uint8).copy()
+    for _ in range(random.integers(4)):
+        at = random.integers(min(len(data), 700) if random.integers(2) else len(data))
+        match random.integers(6):
+            case 0:
+                data = data[: at + 1]
+            case 1:
+                data = np.delete(data, slice(at + 1, at + random.integers(1, 40)))
+            case 2:
+                data = np.insert(data, at, [0xFF, random.choice([0, 0xFF, 0xD0, 0xD3, 0xD9, 0xC4, 0xDA, 0xDD])])
+            case 3:
+                data[at : at + random.integers(300)] = random.choice([0, 0xFF, 0xFE])
+            case _:
+                data[at] = random.integers(256)
+    return data
+
+
+def attempt(random, data):
+    files, first = Samples.packed(data, np.array([[len(data)]])), np.zeros(1, np.int64)
+    headers = jpeg_header.parse(data, first, files.shapes[:, 0])
+    if not headers[0, jpeg_header.SEEKABLE]:
+        return "not seekable"
+    entries = Entries(files, headers)
+    entries.build(first)
+    points = entries[0][HEAD:]
+    if forged := random.integers(3) == 0:
+        points[random.integers(len(points), size=4)] ^= 1 << random.integers(64, size=4)
+        points[:] = random.permutation(points) if random.integers(4) == 0 else points
+    grid = jpeg_header.mcu_grid(headers)[0]
+    start = random.integers(grid)
+    box = np.array([[*start, *random.integers(start + 1, grid + 1), 8, 8]])
+    scratch = np.empty(jpeg_splice.room_needed(files.shapes[:, 0]), np.uint8)
+    spliced = jpeg_splice.splice(entries, first, box, scratch)[1] > 0  # whatever the verdict, as with a forged one
+    return f"verdict {entries.verdicts(first)[0]}, {'forged' if forged else 'own'} points, spliced: {spliced}"
+
+
+def main(rounds, seed=0):
+    try:
+        numba.njit(lambda data: load_word(data, 1))(np.zeros(8, np.uint8))
+        raise SystemExit("bounds checking is off; set NUMBA_BOUNDSCHECK=1")
+    except IndexError:
+        pass
+    random = np.random.default_rng(seed)
+    files = [random_jpeg(random) for _ in range(100)]
+    outcomes = Counter(attempt(random, mutated(random, files[index % 100])) for index in range(rounds))
+    print("\n".join(f"{count:7} {outcome}" for outcome, count in sorted(outcomes.items())))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
