@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -29,21 +30,21 @@ class DALIDataType(IntEnum):
     BOOL = 11
     BFLOAT16 = 100
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The name that torch and NumPy use."""
         return "float32" if self is DALIDataType.FLOAT else self.name.lower()
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "FLOAT" in self.name
 
-    @property
+    @cached_property
     def storage(self) -> np.dtype[Any]:
         """The NumPy type that holds it. NumPy has no bfloat16, so that is kept as its bits."""
         return np.dtype("int16" if self is DALIDataType.BFLOAT16 else self.label)
 
-    @property
+    @cached_property
     def tensor_type(self) -> torch.dtype:
         return getattr(torch, self.label)
 
@@ -126,6 +127,7 @@ CPU_ONLY_DEVICE_ID = -99999
 _BY_LABEL = {dtype.label: dtype for dtype in DALIDataType if dtype is not NO_TYPE}
 
 
+@cache
 def to_dali_type(dtype: Any) -> DALIDataType:
     """The element type that matches a NumPy or torch one."""
     label = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else np.dtype(dtype).name

@@ -66,7 +66,7 @@ def _coerce(value: Any, annotation: Any) -> Any:
     if annotation is Any:
         return value
     if isinstance(value, np.ndarray | np.generic) or type(value).__name__ == "Tensor":
-        value = value.tolist()
+        value = (value.reshape(-1) if value.ndim else value).tolist()
     if origin in (Union, UnionType):
         for option in options:
             try:
@@ -75,6 +75,8 @@ def _coerce(value: Any, annotation: Any) -> Any:
                 continue
     elif origin is Sequence:
         if isinstance(value, Sequence) and not isinstance(value, str):
+            if set(map(type, value)) <= {str, int} & {options[0], *typing.get_args(options[0])}:
+                return list(value)  # There may be millions of names and labels.
             return [_coerce(item, options[0]) for item in value]
     elif origin is Literal:
         if isinstance(value, str) and value.lower() in options:

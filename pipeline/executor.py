@@ -1,17 +1,20 @@
 """Starts a phase on whichever devices it needs."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from headrace.errors import DamageWarning, SampleError
 from headrace.pipeline.cpu_executor import CpuExecutor, finish
 from headrace.pipeline.devices import Device, Event
 from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Batch, Value
 from headrace.pipeline.window import Window
+from headrace.readers.seeking import CropSeeker
 
 
 @dataclass(frozen=True)
@@ -20,15 +23,17 @@ class Running:
 
     batches: list[Batch]
     tasks: list[Future[None]]
-    decodes: list[Decode]
+    seekers: list[tuple[CropSeeker, Callable[[SampleError], Exception]]]
 
     def result(self) -> list[Batch]:
         """Wait for the host's work. A GPU batch is complete only after its `ready` event."""
         try:
             finish(self.tasks)
         finally:
-            for step in self.decodes:
-                step.hand_over()
+            for seeker, blame in self.seekers:  # Not before, so that a batch that is only prefetched leaves no trace.
+                seeker.save()
+                for doubt in seeker.doubts():
+                    warnings.warn(str(blame(doubt)), DamageWarning, stacklevel=1)
         return self.batches
 
 
@@ -61,7 +66,9 @@ class Executor:
             batch.packed(self.allocate) if batch is root else batch for batch, root in zip(plan.results(), roots)
         ]
         batches = [replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches]
-        return Running(batches, tasks, [step for step in plan.steps if isinstance(step, Decode)])
+        decodes = (step for step in plan.steps if isinstance(step, Decode))
+        seekers = [(step.regions.seeker, step.value.blame) for step in decodes if step.regions.seeker]
+        return Running(batches, tasks, seekers)
 
     def close(self) -> None:
         self._cpu.close()

@@ -1,13 +1,12 @@
 """One phase of one batch: the steps that compute some values, and no more of anything than those need."""
 
 import heapq
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from headrace.errors import DamageWarning, SampleError
+from headrace.errors import SampleError
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import Buffer, Placement
 from headrace.pipeline.fusion import Fusion
@@ -32,13 +31,6 @@ class Decode:
             self.regions.decode(first, last, surface, self.out.bounds - origin)
         except SampleError as error:
             raise self.value.blame(error) from error.__cause__
-
-    def hand_over(self) -> None:
-        """Store new seek indexes, and warn of damage. A batch that is only prefetched leaves no trace."""
-        if seeker := self.regions.seeker:
-            seeker.save()
-            for doubt in seeker.doubts():
-                warnings.warn(str(self.value.blame(doubt)), DamageWarning, stacklevel=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +97,8 @@ class Plan:
         if value in self._boxes:
             low, high = np.minimum(low, self._boxes[value][0]), np.maximum(high, self._boxes[value][1])
         else:
-            heapq.heappush(self._waiting, (-value.serial, value))
+            # An earlier phase's result may be younger than its readers, but like any batch it has no sources.
+            heapq.heappush(self._waiting, (value.serial if isinstance(value, Batch) else -value.serial, value))
         self._boxes[value] = low, high
 
     def _push_back(self, value: Value) -> None:

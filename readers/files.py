@@ -1,5 +1,6 @@
 """Data sets of one file per sample."""
 
+import codecs
 import fnmatch
 import os
 import re
@@ -135,18 +136,18 @@ def find_pictures(root: PathLike, most: int | None = None) -> list[str]:
 
 def _parse_list(path: PathLike) -> Iterator[tuple[str, int]]:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape")
+        content = Path(path).read_bytes()  # A name is its bytes, whatever the locale.
     except OSError as error:
         raise DataError(f"the file list {path} cannot be read: {error.strerror}") from error
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
         if line := line.strip():
             try:
                 name, label = line.rsplit(maxsplit=1)
-                yield name, int(label)
+                yield os.fsdecode(name), int(label)
             except ValueError:
-                raise DataError(
-                    f"line {number} of {path} is not a file name and an integer label, in UTF-8: {line[:200]!r}"
-                ) from None
+                shown = line[:200].decode(errors="replace")
+                cause = f"line {number} of {path} is not a file name and an integer label, in UTF-8: {shown!r}"
+                raise DataError(cause) from None
 
 
 def from_list(path: PathLike, root: PathLike | None) -> FileDataset:

@@ -77,6 +77,13 @@ def test_padding_is_mirrored_and_not_normalised_as_in_dali(device):
     assert_like_dali(graph, IMAGES, FLAGS, means, device=device)
 
 
+@pytest.mark.parametrize("fill", [7, (1, 2, 3, 4)])
+@pytest.mark.parametrize("policy", ["pad", "trim_to_shape"])
+def test_a_padded_channel_is_filled_as_in_dali(device, policy, fill):
+    arguments = {"crop": (40, 40), "pad_output": True, "out_of_bounds_policy": policy, "fill_values": fill}
+    assert_like_dali(lambda fn, _, x: fn.crop_mirror_normalize(x, **arguments), IMAGES, device=device)
+
+
 def test_bfloat16_rounds_as_torch_does(device):
     (batch,) = build(
         lambda fn, _, x: fn.crop_mirror_normalize(x, crop=(16, 16), mean=100.3, std=4, dtype=types.BFLOAT16),

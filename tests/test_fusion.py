@@ -114,6 +114,16 @@ def test_an_argument_that_depends_on_pixels_ends_a_phase(plans, device):
     assert [len(steps(plan, Compute)) for plan in plans] == [1, 1]
 
 
+def test_an_earlier_phases_result_serves_readers_from_before_and_after_it(device):
+    def graph(fn, types, x):
+        mean = fn.resize(x, size=1, dtype=types.FLOAT, antialias=False)
+        before = fn.cast(mean, dtype=types.FLOAT64)
+        return fn.crop_mirror_normalize(x, mean=mean), before, fn.flip(mean), mean
+
+    outputs = build(graph, [np.full((3, 3, 1), 7, np.uint8)], device=device).run()
+    assert [set(batch.at(0).ravel()) for batch in outputs] == [{0}, {7}, {7}, {7}]
+
+
 def test_a_subset_planned_again_gets_the_same_samples(database, decoder_device):
     def graph(fn, _):
         return recipe(fn, fn.readers.caffe(path=database, random_shuffle=True)[0], decoder_device)

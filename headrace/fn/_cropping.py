@@ -91,7 +91,7 @@ def crop_mirror_normalize(
 ) -> Planner:
     """`crop`, mirror left to right, and give `(x - mean) / std * scale + shift` in `output_layout`.
 
-    `mean` and `std` have one value, or one for each channel. `pad_output` adds channels of 0 up to a power of two.
+    `mean` and `std` have one value, or one for each channel. `pad_output` adds channels up to a power of two.
     Padding is not normalised.
 
     >>> batch = fn.crop_mirror_normalize(images, crop=(24, 24), mean=[124, 116, 104], std=[58, 57, 57])
@@ -110,8 +110,10 @@ def crop_mirror_normalize(
         data = convert(data, dtype)
         if pad_output and (channel := axes_of(data, "C")):
             wider = 1 << np.ceil(np.log2(np.maximum(data.shapes[:, channel], 1))).astype(np.int64)
-            zero = _typed(Parameter(np.zeros((call.size, 1))), dtype)
-            data = pad(data, Window.box(data.shapes).along(channel, 0, 1, wider), channel, zero)
+            # As in DALI, the new channels take `fill_values` only where the crop may be padded too.
+            values = call.vectors("fill_values") * (out_of_bounds_policy in ("pad", "constant"))
+            fill = _typed(Parameter(values, channel[0]), dtype)
+            data = pad(data, Window.box(data.shapes).along(channel, 0, 1, wider), channel, fill)
         data = _cut(call, data, crop_window(call, data), out_of_bounds_policy, call.scalars("mirror") != 0)
         return transpose(data, layout)
 

@@ -141,6 +141,7 @@ class BaseIterator:
     def reset(self) -> None:
         """Start a whole new epoch, unless none of this one has been taken."""
         if not (self._step or self._ended):
+            self._align()  # Something else may have run the pipelines.
             return
         taken = self._step * self.batch_size * len(self._pipes)
         if not self._orders and taken < self._size and self._step == len(self):
