@@ -67,8 +67,8 @@ def main() -> None:
     # Records this long lie on pages of their own, as photos do, so the tree's pages are scattered through the file.
     small = remade(pictures[0][1], (64, 64)).ljust(3000, b"\0")
     with private_cache(), database_of([("n01440764/n01440764_10026.JPEG", small, 0)], given.records) as database:
-        for state in ("in the page cache", "on disk"):
-            if state == "on disk":
+        for state in ("in the page cache", "evicted from it"):
+            if state == "evicted from it":
                 with open(os.path.join(database, "data.mdb")) as file:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             results[f"first batch of {given.records:,} records, {state} (s)"] = measure(_OPEN, database)

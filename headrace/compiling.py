@@ -1,6 +1,7 @@
 """How headrace's Numba functions are compiled and cached, and the raw memory access that they share."""
 
 import contextlib
+import pickle
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -29,7 +30,19 @@ def compiled(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
         dispatcher.enable_caching()
+    store = dispatcher._cache
+    store.load_overload, store.save_overload = _forgiving(store.load_overload), _forgiving(store.save_overload)
     return dispatcher
+
+
+def _forgiving(access: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba lets a full disk or a torn file in its cache stop the program. Here they are only a miss."""
+
+    def attempt(*arguments: Any) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            return access(*arguments)
+
+    return attempt
 
 
 def inlined(function: Callable[..., Any]) -> Any:

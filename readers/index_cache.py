@@ -83,7 +83,9 @@ class Found:
 class IndexCache:
     def __init__(self, root: Path, limit: int) -> None:
         self.root, self.folder, self.limit = root, root / f"{_FOLDER}{VERSION}", limit
-        self.problem = "" if limit else "HEADRACE_CACHE_LIMIT is 0"  # why the last `add` stored nothing
+        self.problem = (
+            "" if limit else "there is no home folder, or HEADRACE_CACHE_LIMIT is 0"
+        )  # why the last `add` stored nothing
         self.suspects: set[int] = set()  # the keys of damaged files that could not be stored
         self._segments: list[_Segment] = []
         self._lock = threading.RLock()
@@ -137,8 +139,10 @@ class IndexCache:
 
     def add(self, keys: Array, entries: Sequence[Array], damaged: Array, missed: Array, patience: float = 0.5) -> None:
         """Store entries. `missed` are the rows of `sources` that were found for them, and proved no good."""
-        import filelock
+        import filelock  # It is slow to import, and most jobs store nothing.
 
+        if not self.limit:
+            return
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._lock, filelock.FileLock(self.folder / "lock", patience).acquire(poll_interval=0.005):
@@ -151,7 +155,7 @@ class IndexCache:
                     self._append(keys[wanted], [entries[index] for index in wanted.tolist()], damaged[wanted])
                     self._refresh()
                 self.problem = ""
-        except OSError as error:
+        except (OSError, NotImplementedError) as error:  # Some file systems have no locks.
             self.problem = str(error)
             self.suspects.update(keys[damaged].tolist())
             if not isinstance(error, filelock.Timeout):
@@ -220,4 +224,4 @@ def _open(folder: str | None, home: str | None, limit: str | None, _process: int
     if size < 0:
         raise ArgumentError(f"HEADRACE_CACHE_LIMIT={limit!r} must be a number of GiB, or 0 for no cache")
     root = os.path.expanduser(folder or os.path.join(home or "~/.cache", "headrace"))
-    return IndexCache(Path(os.path.abspath(root)), size)
+    return IndexCache(Path(os.path.abspath(root)), 0 if root.startswith("~") else size)  # A user may have no home.

@@ -109,10 +109,11 @@ def _parse_one(record: Array, header: Array) -> int:
         return NOT_JPEG
     at, transform, frame = 2, -1, record[:0]
     has_tables = has_exif = has_jfif = False
-    orderly = True  # A splice must not hide a marker or a table that libjpeg would refuse.
+    orderly = True  # A splice must not hide litter, a marker or a table that a decoder might refuse.
     while at + 4 <= len(record):
         marker = record[at + 1]
         if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker <= SOI:
+            orderly &= record[at] == marker == 0xFF
             at += 1  # Like libjpeg, pass over fill bytes, litter, and markers that have no body.
             continue
         start, at = at, at + 2 + _number(record, at + 2, 2, True)

@@ -74,8 +74,9 @@ def _walk(
         for spare in bits[(bit >> 3) + 2 : size]:  # Some encoders pad, with a byte or with zeros.
             verdict = SURPLUS if spare else verdict
         at = marker
-    # An interrupted download may be filled up with zeros, and those are valid codes.
-    return ENDS_EARLY if not header[HAS_END] and size > (bit >> 3) + 1 else verdict
+    # With no end marker nothing may follow. An interrupted download can be filled with zeros, which are valid codes.
+    ends_here = size <= (bit >> 3) + 1 and marker_code(record, at) == len(record)
+    return verdict if header[HAS_END] or ends_here else ENDS_EARLY
 
 
 @inlined

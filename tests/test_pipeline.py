@@ -173,6 +173,15 @@ for device_id in range(3):
     assert python("-c", script, HEADRACE_BACKEND="").stderr.count("found no Triton, so it runs on the CPU") == 1
 
 
+def test_a_torn_compile_cache_is_only_a_miss(tmp_path):
+    script = "from tests.support import *; print(run(lambda fn, _: fn.random.uniform()))"
+    first = python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout
+    assert (files := list(tmp_path.rglob("*.nb?")))
+    for file in files:
+        file.write_bytes(file.read_bytes()[:40])
+    assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout == first
+
+
 def operators(module=fn):
     for member in (getattr(module, name) for name in module.__all__):
         yield from [member] if callable(member) else operators(member)
