@@ -176,7 +176,8 @@ for device_id in range(3):
 def test_a_torn_compile_cache_is_only_a_miss(tmp_path):
     script = "from tests.support import *; print(run(lambda fn, _: fn.random.uniform()))"
     first = python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout
-    assert (files := list(tmp_path.rglob("*.nb?")))
+    files = list(tmp_path.rglob("*.nb?"))
+    assert files
     for file in files:
         file.write_bytes(file.read_bytes()[:40])
     assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout == first
