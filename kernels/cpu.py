@@ -119,7 +119,7 @@ def _run_planes(
                         reads[index, 2],
                         reads[index, 3],
                     )
-                    read_at, band_at = row_at + 8 * column, address_of(bands) + index * bands.strides[0]
+                    read_at, band_at = row_at + 8 * column, (address_of(bands[index]) + 63) & -64
                     if loop and y % LANES == 0 and min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) >= 0:
                         y_taps_at = address_of(taps) + index * taps.strides[0]
                         x_taps_at = y_taps_at + taps.strides[1]
@@ -169,6 +169,6 @@ def run(program: Program, rows: Array, out: int, sources: Sequence[int]) -> None
         row_loop,
         np.empty(_FIRST_OUT + MAX_CHANNELS * (len(reads) + 1) + TAP_WORDS, np.int64),
         np.empty((len(reads), 2, tap_floats), np.float32),
-        np.empty((len(reads), program.channels * LANES * _PITCH), np.float32),
+        np.empty((len(reads), program.channels * LANES * _PITCH + 16), np.float32),  # Room to align them.
         np.zeros(scratch_floats, np.float32),  # Unused lanes are summed too, and stray denormals would be slow.
     )

@@ -81,16 +81,7 @@ def weigh(axis_at: int, start: int, count: int, loop: int, words: Array, taps_at
 
 
 @inlined
-def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int, weights: Any, taps: int) -> None:
-    """`target[i]` is the weighted sum of `source[i * stride]` in `taps` rows, `pitch` apart."""
-    target = pointer(target_at, np.float32)
-    if stride != 1 or count < 4 * LANES:
-        for index in range(count):
-            total = np.float32(0)
-            for tap in range(taps):
-                total += weights[tap] * np.float32(source[tap * pitch + index * stride])
-            target[index] = total
-        return
+def _blend_runs(target: Any, source: Any, count: int, pitch: int, weights: Any, taps: int) -> None:
     for block in range(0, count, 4 * LANES):
         index = min(block, count - 4 * LANES)  # The last block overlaps the one before, to stay inside the row.
         a, b, c, d = zeros(), zeros(), zeros(), zeros()
@@ -107,23 +98,41 @@ def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int
 
 
 @inlined
+def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int, weights: Any, taps: int) -> None:
+    """`target[i]` is the weighted sum of `source[i * stride]` in `taps` rows, `pitch` apart."""
+    target = pointer(target_at, np.float32)
+    if stride != 1 or count < 4 * LANES:
+        for index in range(count):
+            total = np.float32(0)
+            for tap in range(taps):
+                total += weights[tap] * np.float32(source[tap * pitch + index * stride])
+            target[index] = total
+    elif taps == 2:  # A loop of a constant length is unrolled, and these two are the common ones.
+        _blend_runs(target, source, count, pitch, weights, 2)
+    elif taps == 3:
+        _blend_runs(target, source, count, pitch, weights, 3)
+    else:
+        _blend_runs(target, source, count, pitch, weights, taps)
+
+
+@inlined
 def _blend_columns(
-    target: Any, columns: Any, start: int, step: int, firsts: Any, weights: Any, taps: int, count: int
+    target: Any, sources: tuple[Any, ...], step: int, firsts: Any, weights: Any, taps: int, count: int
 ) -> None:
-    """Output `i` is the weighted sum of `taps` columns of eight rows; source pixel `j` is at `start + j * step`."""
-    for block in range(0, count, 4):  # Four outputs at once hide the latency of each sum.
-        i, j, k, m = block, min(block + 1, count - 1), min(block + 2, count - 1), min(block + 3, count - 1)
-        a, b, c, d = zeros(), zeros(), zeros(), zeros()
+    """Output `i` is the weighted sum of `taps` columns of eight rows, and pixel `j` of a source is at `j * step`.
+
+    Three sources share each weight and address. Their results alternate in `target`.
+    """
+    for index in range(count):
+        a, b, c = zeros(), zeros(), zeros()
         for tap in range(taps):
-            at = start + tap * step
-            a = add_scaled(a, weights[i * taps + tap], columns, at + firsts[i] * step)
-            b = add_scaled(b, weights[j * taps + tap], columns, at + firsts[j] * step)
-            c = add_scaled(c, weights[k * taps + tap], columns, at + firsts[k] * step)
-            d = add_scaled(d, weights[m * taps + tap], columns, at + firsts[m] * step)
-        store(target, block * LANES, a)
-        store(target, (block + 1) * LANES, b)
-        store(target, (block + 2) * LANES, c)
-        store(target, (block + 3) * LANES, d)
+            at, share = (firsts[index] + tap) * step, weights[index * taps + tap]
+            a = add_scaled(a, share, sources[0], at)
+            b = add_scaled(b, share, sources[1], at)
+            c = add_scaled(c, share, sources[2], at)
+        store(target, 3 * index * LANES, a)
+        store(target, (3 * index + 1) * LANES, b)
+        store(target, (3 * index + 2) * LANES, c)
 
 
 @inlined
@@ -160,11 +169,10 @@ def resample_band(
     count = (right - left) * abs(step) + (highest - lowest if compact else 0) + 1
     padded = (count + LANES - 1) // LANES * LANES
     blended_at = (address_of(scratch) + 63) & -64
-    blended, columns = pointer(blended_at, np.float32), pointer(blended_at + 4 * LANES * padded, np.float32)
-    results = pointer(blended_at + 8 * LANES * padded, np.float32)
-    for channel in range(channels):
-        base = lowest if compact else read[channel]
-        if channel == 0 or not compact:
+    columns_at, results = blended_at + 4 * LANES * padded, pointer(blended_at + 8 * LANES * padded, np.float32)
+    for first in range(0, channels, 3 if compact else 1):
+        base, last = (lowest, min(first + 2, channels - 1)) if compact else (read[first], first)
+        if first == 0 or not compact:
             for row in range(min(LANES, height - top)):
                 at = source_at + itemsize * (base + tops[top + row] * pitch + nearest * stride)
                 target_at = blended_at + 4 * row * padded
@@ -173,14 +181,26 @@ def resample_band(
                     _blend_rows(target_at, pointer(at, np.uint8), count, spacing, pitch, weights, taps_y)
                 else:
                     _blend_rows(target_at, pointer(at, np.float32), count, spacing, pitch, weights, taps_y)
+            columns, blended = pointer(columns_at, np.float32), pointer(blended_at, np.float32)
             for index in range(0, padded, LANES):
                 transpose(columns, index * LANES, LANES, blended, index, padded)
-        start = (read[channel] - base - nearest * step) * LANES
+        origin = columns_at - 4 * LANES * (base + nearest * step)
+        sources = (
+            pointer(origin + 4 * LANES * read[first], np.float32),
+            pointer(origin + 4 * LANES * read[min(first + 1, last)], np.float32),
+            pointer(origin + 4 * LANES * read[last], np.float32),
+        )
         weights = pointer(x_taps_at + 4 * width, np.float32)
-        _blend_columns(results, columns, start, step * LANES, lefts, weights, taps_x, width)
-        for x in range(0, width, LANES):
-            to = channel * LANES * band_pitch + x
-            transpose(pointer(band_at, np.float32), to, band_pitch, results, x * LANES, LANES)
+        if taps_x == 2:
+            _blend_columns(results, sources, step * LANES, lefts, weights, 2, width)
+        elif taps_x == 3:
+            _blend_columns(results, sources, step * LANES, lefts, weights, 3, width)
+        else:
+            _blend_columns(results, sources, step * LANES, lefts, weights, taps_x, width)
+        for channel in range(first, last + 1):
+            for x in range(0, width, LANES):
+                to, start = channel * LANES * band_pitch + x, (3 * x + channel - first) * LANES
+                transpose(pointer(band_at, np.float32), to, band_pitch, results, start, 3 * LANES)
 
 
 def scratch_needed(reads: Array, tile: int) -> tuple[int, int]:
@@ -188,4 +208,4 @@ def scratch_needed(reads: Array, tile: int) -> tuple[int, int]:
     most = np.abs(reads).max(axis=0).tolist()
     taps = max(min(most[axis + COUNT], most[axis + HIGH] + 1) for axis in (Y_AXIS, X_AXIS))
     span = min(most[X_AXIS + HIGH] + 1, (most[X_AXIS + STEP] * tile >> 32) + taps + 2)
-    return tile * (taps + 3), LANES * (2 * (4 * span + LANES) + tile + 2 * LANES)
+    return tile * (taps + 3), LANES * (2 * (4 * span + LANES) + 3 * (tile + LANES) + 2 * LANES)
