@@ -16,7 +16,8 @@ from numba.extending import intrinsic
 
 @cache
 def _checksum(folder: Path) -> int:
-    return zlib.crc32(b"".join(file.read_bytes() for file in [Path(__file__), *sorted(folder.glob("*.py"))]))
+    files = [Path(__file__), Path(__file__).with_name("jpeg_layout.py"), *sorted(folder.glob("*.py"))]
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
 def compiled(function: Callable[..., Any]) -> Any:

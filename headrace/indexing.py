@@ -11,11 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from headrace.errors import DataError, HeadraceError, SampleError
+from headrace.jpeg_layout import SOUND
 from headrace.readers import index_cache
 from headrace.readers.caffe import CaffeDataset
 from headrace.readers.decoding import Pictures
 from headrace.readers.files import FileDataset, find_pictures
-from headrace.readers.jpeg_index import DAMAGE, SOUND
+from headrace.readers.jpeg_index import DAMAGE
 from headrace.readers.samples import Dataset
 from headrace.readers.seeking import Seeker
 from headrace.types import Array

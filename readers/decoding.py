@@ -5,9 +5,10 @@ from typing import Protocol
 import numpy as np
 
 from headrace.errors import DataError, SampleError, require
+from headrace.jpeg_layout import SOUND
 from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder
 from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
-from headrace.readers.jpeg_index import SOUND, Entries
+from headrace.readers.jpeg_index import Entries
 from headrace.readers.nvimgcodec import BOTTOM, LEFT, LENGTH, RIGHT, SOURCE, TOP
 from headrace.readers.samples import Samples
 from headrace.readers.seeking import CropSeeker, Visits

@@ -11,27 +11,33 @@ import numpy as np
 from PIL import Image
 
 from headrace.compiling import inlined
+from headrace.jpeg_layout import (
+    BAD_RESTART,
+    ENDS_EARLY,
+    INVALID,
+    LINK_BITS_SHIFT,
+    LINK_OFFSET_SHIFT,
+    LOOKAHEAD,
+    SIZE_SHIFT,
+    STEP_SHIFT,
+    TABLE_SIZE,
+)
 from headrace.readers import jpeg_header
-from headrace.readers.jpeg_header import BLOCKS, COMPONENTS, HUFFMAN, SCAN_HEADER
-from headrace.readers.words import load_word, store_word
+from headrace.readers.jpeg_header import BLOCKS, COMPONENTS, HUFFMAN, SCAN_HEADER, TABLE_PAIRS
+from headrace.readers.words import RUN, copy_until_ff, load_word
 from headrace.types import Array
 
 # A buffer of coded bits needs this many bytes after them. A block is at most 64 symbols of 31 bits, and the position
 # is checked only between blocks.
 SLACK = 288
 
-# A row of `tables` is one Huffman table: component `c` has DC at row `2 * c`, and AC after it.
-_LOOKAHEAD = 10
-_LIMITS = 1 << _LOOKAHEAD  # by code length: the 16-bit values below this have a code no longer than that
-_OFFSETS = _LIMITS + 17  # by code length: what to add to a code to get its symbol's column
-_COUNTS = _OFFSETS + 17
-_SYMBOLS = _COUNTS + 16
-_COLUMNS = _SYMBOLS + 256
+_SECOND_LEVEL, _REST = 1 << LOOKAHEAD, 16 - LOOKAHEAD
 _BAD_CODE = 1 << 20  # as a step along the block, it ends the loop like any other
 
 
 def new_tables() -> Array:
-    return np.empty((6, _COLUMNS), np.int32)
+    """Room for a picture's Huffman tables, end to end: DC then AC, for each pair."""
+    return np.empty(6 * TABLE_SIZE, np.uint16)
 
 
 @cache
@@ -44,57 +50,71 @@ def standard_tables() -> tuple[Array, Array]:
 
 @inlined
 def table_slot(record: Array, header: Array, row: int) -> int:
-    """Which of the eight Huffman tables a row of `tables` stands for."""
+    """Which of the eight Huffman tables is component `c`'s for DC, at row `2 * c`, or for AC, at the next."""
     numbers: Any = np.int64(record[header[SCAN_HEADER] + 6 + (row & -2)])
     return 4 + (numbers & 3) if row & 1 else numbers >> 4 & 3
 
 
 @inlined
-def copy_table(record: Array, header: Array, standard: tuple[Array, Array], slot: int, out: Array, at: int) -> int:
-    """Copy a table's sixteen counts and up to 256 symbols, which the parser found whole. Returns the end, or -1."""
+def table_bytes(record: Array, header: Array, standard: tuple[Array, Array], slot: int) -> tuple[Array, bool]:
+    """A table's sixteen counts and its symbols, which the parser found whole, and whether it has 1 to 256 of them."""
     if not header[HUFFMAN + slot]:
         record, header = standard
     start, size = header[HUFFMAN + slot], 16
     for index in range(16 if start else 0):
         size += record[start + index]
-    if not 16 < size <= 16 + 256:
-        return -1
-    for index in range(size):
-        out[at + index] = record[start + index]
-    return at + size
+    return record[start : start + size], 16 < size <= 16 + 256
 
 
 @inlined
-def _action(symbol: int, length: int, is_ac: int) -> int:
-    """The bits to pass over, plus 256 times the step along the block, or for DC the size of the difference."""
-    size = symbol & 15
-    step = size if not is_ac else (symbol >> 4) + 1 if size or symbol == 0xF0 else 64
-    return (length + size) | step << 8
+def _fill(table: Array, start: int, count: int, action: int) -> None:
+    for index in range(np.uint64(count)):
+        table[np.uint64(start) + index] = action
+
+
+@inlined
+def _load_table(source: Array, is_ac: int, table: Array) -> bool:
+    """Codes are taken from the last, so the first one met under a link is its longest, and sizes its second level.
+
+    Those levels fit: one whose codes have one length has an action for each, there is at most one other of each size,
+    and one more may be incomplete.
+    """
+    code, index = 0, len(source)  # Codes are padded to 16 bits.
+    for length in range(1, 17):
+        code += source[length - 1] << 16 - length
+    if code >= 1 << 16:
+        return False
+    _fill(table, code >> _REST, _SECOND_LEVEL - (code >> _REST), 0)  # a link to the next line's
+    table[_SECOND_LEVEL] = INVALID
+    link, level, further = -1, 0, 1
+    for length in range(16, 0, -1):
+        span = 1 << 16 - length
+        for _ in range(source[length - 1]):
+            code, index = code - span, index - 1
+            run, size = np.int64(source[index]) >> 4, np.int64(source[index]) & 15
+            if run and not is_ac:
+                return False
+            step = run + 1 if size or run == 15 or not is_ac else 63
+            action = step << STEP_SHIFT | size << SIZE_SHIFT | length + size
+            if length <= LOOKAHEAD:
+                _fill(table, code >> _REST, span >> _REST, action)
+                continue
+            if code >> _REST != link:
+                link, level, further = code >> _REST, level + (1 << further), length - LOOKAHEAD
+                table[link] = level >> 1 << LINK_OFFSET_SHIFT | further << LINK_BITS_SHIFT
+                _fill(table, _SECOND_LEVEL + level, 1 << further, INVALID)
+            place = (code & (1 << _REST) - 1) >> _REST - further
+            _fill(table, _SECOND_LEVEL + level + place, span >> _REST - further, action)
+    return True
 
 
 @inlined
 def load_tables(record: Array, header: Array, standard: tuple[Array, Array], tables: Array) -> bool:
-    """Returns False for tables that libjpeg would refuse. In the others, every code indexes within its row."""
-    for row in range(2 * header[COMPONENTS]):
-        table = tables[row]
-        if copy_table(record, header, standard, table_slot(record, header, row), table, _COUNTS) < 0:
+    """Returns False for tables that libjpeg would refuse. In the others, every code indexes within its own table."""
+    for row in range(2 * header[TABLE_PAIRS]):
+        source, exists = table_bytes(record, header, standard, table_slot(record, header, row))
+        if not exists or not _load_table(source, row & 1, tables[row * TABLE_SIZE : (row + 1) * TABLE_SIZE]):
             return False
-        code = index = filled = 0
-        for length in range(1, 17):
-            table[_OFFSETS + length] = _SYMBOLS + index - code
-            if code + table[_COUNTS + length - 1] >= 1 << length:
-                return False
-            for _ in range(table[_COUNTS + length - 1]):
-                symbol = np.int64(table[_SYMBOLS + index])
-                if symbol > 15 and not row & 1:
-                    return False
-                code, index = code + 1, index + 1
-                if length <= _LOOKAHEAD:
-                    table[filled : code << _LOOKAHEAD - length] = _action(symbol, length, row & 1)
-                    filled = code << _LOOKAHEAD - length
-            table[_LIMITS + length] = code << 16 - length
-            code <<= 1
-        table[filled:_LIMITS] = 0
     return True
 
 
@@ -105,24 +125,22 @@ def peek(bits: Array, at: int) -> Any:
 
 
 @inlined
-def _look_up(tables: Array, row: Any, word: Any) -> int:
-    action = tables[row, word >> np.uint64(64 - _LOOKAHEAD)]
-    if action:
+def _look_up(table: Array, word: Any) -> int:
+    action: Any = np.int64(table[word >> np.uint64(64 - LOOKAHEAD)])
+    if action & 31:
         return action
-    value = np.int64(word >> np.uint64(48))
-    for length in range(_LOOKAHEAD + 1, 17):
-        if value < tables[row, _LIMITS + length]:
-            return _action(tables[row, tables[row, _OFFSETS + length] + (value >> 16 - length)], length, row & 1)
-    return _BAD_CODE << 8
+    place = (np.int64(word >> np.uint64(48)) & (1 << _REST) - 1) >> _REST - (action >> LINK_BITS_SHIFT & 7)
+    action = np.int64(table[_SECOND_LEVEL + 2 * (action >> LINK_OFFSET_SHIFT) + place])
+    return _BAD_CODE << STEP_SHIFT if action == INVALID else action
 
 
 @inlined
-def skip_block(bits: Array, at: int, tables: Array, component: int) -> tuple[int, int, int]:
+def skip_block(bits: Array, at: int, header: Array, tables: Array, component: int) -> tuple[int, int, int]:
     """The DC difference, the position after it, and the position after the block, or -1 after a bad code."""
-    word = peek(bits, at)
-    action = _look_up(tables, np.uint64(2 * component), word)
-    used, size, row = action & 255, action >> 8, np.uint64(2 * component + 1)
-    if size == _BAD_CODE:
+    word, first = peek(bits, at), 2 * TABLE_SIZE * min(component, header[TABLE_PAIRS] - 1)
+    action, table = _look_up(tables[first:], word), tables[first + TABLE_SIZE :]
+    used, size = action & 63, action >> SIZE_SHIFT & 15
+    if not used:
         return 0, at, -1
     difference = np.int64(word >> np.uint64(64 - used)) & (1 << size) - 1
     if difference < (1 << size) >> 1:
@@ -130,11 +148,11 @@ def skip_block(bits: Array, at: int, tables: Array, component: int) -> tuple[int
     middle = at = at + used
     word, place = word << np.uint64(used), 1
     while place < 64:
-        action = _look_up(tables, row, word)
+        action = _look_up(table, word)
         # Loading from the old position lets the load overlap the look-up. It leaves at least 26 real bits.
         word = peek(bits, at) << np.uint64(action & 63)
-        at += action & 255
-        place += action >> 8
+        at += action & 63
+        place += action >> STEP_SHIFT
     return difference, middle, at if place < _BAD_CODE else -1
 
 
@@ -146,40 +164,45 @@ def skip_mcus(bits: Array, at: int, end: int, count: int, header: Array, tables:
             for _ in range(header[BLOCKS + component]):
                 if not 0 <= at <= end:
                     return at
-                difference, _, at = skip_block(bits, at, tables, component)
+                difference, _, at = skip_block(bits, at, header, tables, component)
                 dc[component] += difference
     return at
-
-
-@inlined
-def has_ff(word: Any) -> bool:
-    return (~word - np.uint64(0x0101010101010101)) & word & np.uint64(0x8080808080808080) != 0
 
 
 @inlined
 def unstuff(record: Array, at: int, end: int, bits: Array, size: int, most: int) -> tuple[int, int]:
     """Append coded bytes to the `size` in `bits`, less the zero that follows each 0xFF. Returns `at` and `size`.
 
-    It stops at a marker, at `end`, or once there are `most`. `at` must not be negative, nor `most` past `bits`.
+    It stops at a marker, at `end`, or once there are `most`. `at` must not be negative, and `bits` must have `RUN`
+    bytes after `most`, which may be overwritten.
     """
     end = min(end, len(record))
     while at < end and size < most:
-        for _ in range(min(end - at, most - size) >> 3):
-            word = load_word(record, at)
-            if has_ff(word):
-                break
-            store_word(bits, size, word)
-            at, size = at + 8, size + 8
-        while at < end and size < most and record[at] != 0xFF:
-            bits[size] = record[at]
-            at, size = at + 1, size + 1
-        if at < end and size < most:
+        wanted = min(end - at, most - size)
+        if at + RUN <= len(record):
+            clean = copy_until_ff(bits, size, record, at)
+            if clean == RUN and wanted >= RUN:  # Not folded into the next lines, so that this branch is predicted.
+                at, size = at + RUN, size + RUN
+                continue
+        else:
+            bits[size], clean = record[at], int(record[at] != 0xFF)
+        at, size = at + min(clean, wanted), size + min(clean, wanted)
+        if clean < wanted and record[np.uint64(at)] == 0xFF:
             code = marker_code(record, at)
             if code == len(record) or record[code]:
                 break
             bits[size] = 0xFF
             at, size = code + 1, size + 1
     return at, size
+
+
+@inlined
+def after_restart(record: Array, at: int, number: int) -> int:
+    """The place after the marker at `at` if it is the one that ends interval `number`, or else a verdict, negated."""
+    at = marker_code(record, at)
+    if at == len(record) or not 0xD0 <= record[at] <= 0xD7:
+        return -ENDS_EARLY
+    return at + 1 if record[at] == 0xD0 + number % 8 else -BAD_RESTART
 
 
 @inlined

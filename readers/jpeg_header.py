@@ -19,7 +19,8 @@ BLOCKS = 15  # for each of three components, its blocks in an MCU
 HUFFMAN = 18  # for four DC tables then four AC tables, the place of its counts, or 0
 QUANTIZATION = 26  # for four tables, the place of its first byte, or 0
 START, END = 30, 31  # of all that decides the pixels: from the first table or frame marker, to the end marker
-COLUMNS = 32
+TABLE_PAIRS = 32  # the components that bring Huffman tables of their own; any others share the last one's
+COLUMNS = 33
 
 # Forms. COMMON is Huffman-coded 8-bit grey or YCbCr with nothing left out, which every decoder takes.
 NOT_JPEG, CUT_SHORT, MALFORMED, RARE, COMMON = range(5)
@@ -88,6 +89,8 @@ def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
         header[MCU_WIDTH], header[MCU_HEIGHT] = max(header[MCU_WIDTH], 8 * across), max(header[MCU_HEIGHT], 8 * down)
         header[BLOCKS + index] = across * down
         blocks += across * down
+        if index == 0 or scan[2 + 2 * index] != scan[2 * index]:
+            header[TABLE_PAIRS] = index + 1
     return blocks <= 10
 
 

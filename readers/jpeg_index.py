@@ -9,8 +9,9 @@ import numba
 import numpy as np
 
 from headrace.compiling import compiled, inlined, pointer, read_only
+from headrace.jpeg_layout import BAD_CODE, BAD_RESTART, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN, UNUSUAL
 from headrace.readers import jpeg_bits
-from headrace.readers.jpeg_bits import SLACK, load_tables, marker_code, skip_mcus, unstuff
+from headrace.readers.jpeg_bits import SLACK, after_restart, load_tables, marker_code, skip_mcus, unstuff
 from headrace.readers.jpeg_header import END, HAS_END, RESTART, SCAN, SEEKABLE, START, mcu_grid
 from headrace.readers.samples import Samples, bounds_of
 from headrace.readers.words import hash_bytes
@@ -22,8 +23,6 @@ MAX_LENGTH = 2**25  # of a file, since positions have 28 bits
 MIN_LENGTH = 2**12  # Below this, setting up the tables costs more than seeking saves.
 _KEY_WORDS = 2  # that the cache spends on each entry
 
-# Verdicts. A record is UNUSUAL if it may be sound, but cannot be spliced. From SURPLUS on it is damaged.
-UNKNOWN, SOUND, UNUSUAL, SURPLUS, ENDS_EARLY, BAD_CODE, BAD_RESTART = range(7)
 DAMAGE = {
     SURPLUS: "the JPEG may be damaged: coded data is left over after its last pixel",
     ENDS_EARLY: "the JPEG's data ends early: it is cut short or damaged",
@@ -49,19 +48,19 @@ def _walk(
 ) -> int:
     interval, at, verdict = header[RESTART] or mcus, header[SCAN], SOUND
     size = bit = 0
+    bits, spare = bits[: len(bits) // 2], bits[len(bits) // 2 :]
     for first in range(0, mcus, interval):
         if first:
-            at = marker_code(record, at)
-            if at == len(record) or record[at] != 0xD0 + (first // interval - 1) % 8:
-                return BAD_RESTART if at < len(record) and 0xD0 <= record[at] <= 0xD7 else ENDS_EARLY
-            at += 1
+            at = after_restart(record, at, first // interval - 1)
+            if at < 0:
+                return -at
         marker, size = unstuff(record, at, len(record), bits, 0, len(bits) - SLACK)
         bits[size : size + 8] = 0  # What follows the end must not decide the verdict.
         mcu, last, bit, passed = first, min(first + interval, mcus), 0, 0
         dc[:] = 0
         while mcu < last:
             if mcu % stride == 0:
-                at, passed = unstuff(record, at, marker, bits, passed, bit >> 3)
+                at, passed = unstuff(record, at, marker, spare, 0, (bit >> 3) - passed)[0], bit >> 3
                 points[mcu // stride] = ((at - header[SCAN]) << 3 | bit & 7) << 36
                 for component in range(3):
                     points[mcu // stride] |= (dc[component] & 0xFFF) << 12 * component
@@ -71,8 +70,8 @@ def _walk(
             if not 0 <= bit <= 8 * size:
                 return BAD_CODE if bit < 0 else ENDS_EARLY
             mcu += count
-        for spare in bits[(bit >> 3) + 2 : size]:  # Some encoders pad, with a byte or with zeros.
-            verdict = SURPLUS if spare else verdict
+        for extra in bits[(bit >> 3) + 2 : size]:  # Some encoders pad, with a byte or with zeros.
+            verdict = SURPLUS if extra else verdict
         at = marker
     # With no end marker nothing may follow. An interrupted download can be filled with zeros, which are valid codes.
     ends_here = size <= (bit >> 3) + 1 and marker_code(record, at) == len(record)
@@ -158,5 +157,5 @@ class Entries:
         """Index files, which must be seekable."""
         if len(samples):
             jobs, tables, dc = self.jobs[samples], jpeg_bits.new_tables(), np.zeros(3, np.int64)
-            bits = np.empty(jobs[:, 1].max() + SLACK, np.uint8)
+            bits = np.empty(2 * (jobs[:, 1].max() + SLACK), np.uint8)
             _build(self.data, jobs, self.headers[samples], self.words, jpeg_bits.standard_tables(), bits, tables, dc)

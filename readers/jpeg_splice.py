@@ -12,13 +12,12 @@ from headrace.compiling import compiled, inlined
 from headrace.readers import jpeg_bits
 from headrace.readers.jpeg_bits import (
     SLACK,
-    copy_table,
-    has_ff,
     load_tables,
     marker_code,
     peek,
     skip_block,
     skip_mcus,
+    table_bytes,
     table_slot,
     unstuff,
 )
@@ -40,7 +39,7 @@ from headrace.readers.jpeg_header import (
     WIDTH,
 )
 from headrace.readers.jpeg_index import HEAD, Entries, read_point
-from headrace.readers.words import load_word, store_word
+from headrace.readers.words import RUN, copy_until_ff, store_word
 from headrace.types import Array
 
 _HEADER_ROOM = 4096  # bytes: more than four quantisation tables, six Huffman tables and the small segments
@@ -112,7 +111,7 @@ def _write_header(
         if not written >> slot & 1:
             written |= 1 << slot
             out[at + 4] = (slot >> 2) << 4 | slot & 3
-            end = copy_table(record, header, standard, slot, out, at + 5)
+            end = _append(out, at + 5, table_bytes(record, header, standard, slot)[0])
             if slot < 4:
                 end = _complete_dc_table(out, at + 5, end, codes[slot])
             if end < 0:
@@ -196,7 +195,7 @@ def _join(
                 for _ in range(header[BLOCKS + component]):
                     if not 0 <= bit <= 8 * size:
                         return -1
-                    difference, middle, bit = skip_block(bits, bit, tables, component)
+                    difference, middle, bit = skip_block(bits, bit, header, tables, component)
                     dc[component] += difference
                     own_codes = codes[table_slot(record, header, 2 * component)]
                     length = _put_dc(joined, length, dc[component] - written_dc[component], own_codes)
@@ -221,17 +220,16 @@ def _finish(out: Array, at: int, joined: Array, length: int) -> int:
     _put(joined, length, ~np.uint64(0))
     done, size = 0, (length + 7) >> 3
     while done < size:
-        if at + 18 > len(out):
+        if at + RUN + 4 > len(out):
             return -1
-        word = load_word(joined, done)
-        if done + 8 <= size and not has_ff(word):
-            store_word(out, at, word)
-            at += 8
+        clean = min(copy_until_ff(out, at, joined, done), size - done)
+        if clean == RUN:
+            at, done = at + RUN, done + RUN
+        elif clean < size - done:
+            out[at + clean + 1] = 0
+            at, done = at + clean + 2, done + clean + 1
         else:
-            for byte in joined[done : min(done + 8, size)]:
-                out[at], out[at + 1] = byte, 0
-                at += 1 + (byte == 0xFF)
-        done += 8
+            at, done = at + clean, size
     out[at], out[at + 1] = 0xFF, EOI
     return at + 2
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.errors import SampleError
+from headrace.jpeg_layout import SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_splice
 from headrace.readers.jpeg_header import HEIGHT, KEY, MCU_HEIGHT, MCU_WIDTH, WIDTH, mcu_grid
-from headrace.readers.jpeg_index import DAMAGE, SOUND, SURPLUS, UNKNOWN, Entries
+from headrace.readers.jpeg_index import DAMAGE, Entries
 from headrace.readers.samples import Samples
 from headrace.types import Array
 

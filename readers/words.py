@@ -1,4 +1,4 @@
-"""Eight bytes at a time, in compiled code: big-endian loads and stores at any offset, and a hash."""
+"""Many bytes at a time, in compiled code: big-endian loads and stores at any offset, a copy, and a hash."""
 
 from typing import Any
 
@@ -12,16 +12,17 @@ from headrace.compiling import inlined
 from headrace.readers.keys import absorb
 from headrace.types import Array
 
-_WORD = ir.IntType(64)
+RUN = 32
+_WORD, _BYTES = ir.IntType(64), ir.VectorType(ir.IntType(8), RUN)
 _PRIMES = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F)
 
 
-def _word_at(context: Any, builder: Any, kind: Any, value: Any, at: Any) -> Any:
+def _word_at(context: Any, builder: Any, kind: Any, value: Any, at: Any, element: Any = _WORD) -> Any:
     array = context.make_array(kind)(context, builder, value)
     if context.enable_boundscheck:  # as for Numba's own indexing
-        for index in (at, builder.add(at, _WORD(7))):
+        for index in (at, builder.add(at, _WORD(7 if element is _WORD else RUN - 1))):
             cgutils.do_boundscheck(context, builder, index, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), _WORD.as_pointer())
+    return builder.bitcast(builder.gep(array.data, [at]), element.as_pointer())
 
 
 @intrinsic
@@ -38,6 +39,19 @@ def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
         builder.store(builder.bswap(values[2]), _word_at(context, builder, data, *values[:2]), align=1)
 
     return numba.void(data, numba.int64, numba.uint64), generate
+
+
+@intrinsic
+def copy_until_ff(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
+    """Copy `RUN` bytes, and return how many of them come before the first 0xFF."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        run = builder.load(_word_at(context, builder, source, *values[2:], _BYTES), align=1)
+        builder.store(run, _word_at(context, builder, target, *values[:2], _BYTES), align=1)
+        found = builder.bitcast(builder.icmp_unsigned("==", run, _BYTES([0xFF] * RUN)), ir.IntType(RUN))
+        return builder.zext(builder.cttz(found, cgutils.false_bit), _WORD)
+
+    return numba.int64(target, numba.int64, source, numba.int64), generate
 
 
 @inlined

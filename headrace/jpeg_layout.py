@@ -1,0 +1,44 @@
+"""What the host and the GPU's JPEG decoder agree on: verdicts, Huffman tables, and the rows for pictures and lanes."""
+
+# Verdicts on a scan. A record is UNUSUAL if it may be sound, but its index is of no use. From SURPLUS on it is damaged.
+UNKNOWN, SOUND, UNUSUAL, SURPLUS, ENDS_EARLY, BAD_CODE, BAD_RESTART = range(7)
+
+# A Huffman table is uint16 actions, indexed by the next LOOKAHEAD bits, then second-level tables for the longer codes.
+# An action is the bits to pass over, then the size of the value among them, then the step along the block. A link to a
+# second level passes over no bits: it has the number of further bits to index by, then half that level's offset.
+LOOKAHEAD = 10
+TABLE_SIZE = (1 << LOOKAHEAD) + 512
+SIZE_SHIFT, STEP_SHIFT = 6, 10
+LINK_BITS_SHIFT, LINK_OFFSET_SHIFT = 5, 8
+INVALID = 63 << STEP_SHIFT | 15 << SIZE_SHIFT | 16  # the action of bits that are no code
+
+# A picture's data starts with a word for each component and zigzag place: the quantiser times 256, plus the place in
+# the block, column first. Its Huffman tables follow, DC before AC, and then each lane's bytes, without stuffing.
+QUANTIZER_WORDS = 3 * 64
+
+# The int64 row of a picture starts as a kernel's row does, with the window's size and its offset in the output. The box
+# is the MCUs that the window needs. Their blocks are kept in the file's order.
+HEIGHT, WIDTH, OUT = range(3)
+TOP, LEFT = 3, 4  # of the window, in pixels from the box's corner
+BOX_TOP, BOX_LEFT, BOX_ROWS, BOX_COLUMNS, GRID_COLUMNS = range(5, 10)  # in MCUs
+FIRST_BLOCK, FIRST_WORD, FIRST_LANE = range(10, 13)  # where its share of the blocks, the data and the lanes starts
+GUESSED_LANES = 13  # how many lanes it has if their seek points must be found, or 0
+MCU_BLOCKS, SCHEDULE = 14, 15  # the blocks in an MCU, and two bits for the component of each
+LAST_PAIR = 16  # components from this one on share their Huffman tables
+COLOURS = 17
+GREY, YCBCR, RGB = range(3)
+PLANES = 18  # for each of three components, its first block in an MCU, then these columns for y, then for x
+SPAN, RATIO, IS_SMOOTH, LAST, AXIS_COLUMNS = range(5)  # blocks in an MCU, pixels per sample, and the box's last sample
+PLANE_COLUMNS = 1 + 2 * AXIS_COLUMNS
+PICTURE_COLUMNS = PLANES + 3 * PLANE_COLUMNS
+
+# A lane is the blocks that start in a stretch of the coded data. Its row is int32, and counts bits from its own WORD.
+PICTURE, WORD = range(2)
+STOP, LIMIT = 2, 3  # It starts no block at or after STOP, and data ends at LIMIT. It has a successor if STOP <= LIMIT.
+END_BLOCK = 4
+ENTRY = 5  # its first block's bit times 16, plus that block's place in the MCU
+BLOCK, DC = 6, 7  # that block's number in the picture, and three DC values; while guessed, what its predecessor adds
+WALKED = 10  # the ENTRY that its successor's columns follow from, or -1
+PREDECESSORS = 11  # the lanes back to one whose seek point the host knew
+LANE_COLUMNS = 12
+LANE_BYTES = 256  # of a guessed lane; more than the longest block, which is 64 symbols of 31 bits
