@@ -1,7 +1,6 @@
 """The Triton kernel around a program: each thread reads or resamples a pixel, runs the stages, and stores it."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Sequence
 from functools import cache
@@ -10,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from headrace.compiling import compiled
 from headrace.kernels import table
 from headrace.kernels.filters import locate, weight
-from headrace.kernels.language import jit, tl
+from headrace.kernels.language import INTERPRETED, jit, tl
 from headrace.kernels.program import Program, define, in_memory, pixel_function
 from headrace.kernels.table import load_float, load_int
 from headrace.types import Array, DALIDataType
 
-_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 # The interpreter's cost follows the number of blocks, and it keeps its state in globals.
-BLOCK = 8192 if _INTERPRETED else 256
-_one_at_a_time = threading.Lock() if _INTERPRETED else contextlib.nullcontext()
+BLOCK = 8192 if INTERPRETED else 256
+_one_at_a_time = threading.Lock() if INTERPRETED else contextlib.nullcontext()
 
 HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
 STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE = map(tl.constexpr, range(table.AXIS_COLUMNS))
@@ -28,7 +27,7 @@ Y_AXIS, X_AXIS = tl.constexpr(table.Y_AXIS), tl.constexpr(table.X_AXIS)
 
 
 @jit
-def _place(rows: tl.tensor, blocks: tl.tensor, COLUMNS: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
+def place(rows: tl.tensor, blocks: tl.tensor, COLUMNS: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
     """This block's row of the table, its pixels, and which of them exist."""
     block = blocks + tl.program_id(0).to(tl.int64) * 2
     row = rows + tl.load(block).to(tl.int64) * COLUMNS
@@ -134,16 +133,25 @@ def kernel(program: Program) -> Any:
         values += [f"read{index}[{channel}]" for channel in range(channels)]
     body.append(f"result = pixel({', '.join(['row', 'y', 'x', *values])})")
     body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(channels)]
-    names = {"place": _place, "copy": _copy, "resample": _resample, "store": _store, "pixel": pixel_function(program)}
+    names = {"place": place, "copy": _copy, "resample": _resample, "store": _store, "pixel": pixel_function(program)}
     return define("fused", ["rows", "blocks", "out", *sources], body, names)
 
 
-def blocks_of(rows: Array) -> Array:
+@compiled
+def _list_blocks(counts: Array, size: int, blocks: Array) -> None:
+    done = 0
+    for row in range(len(counts)):
+        own = blocks[done : done + counts[row]]
+        for index in range(len(own)):
+            own[index, 0], own[index, 1] = row, index * size
+        done += len(own)
+
+
+def blocks_of(rows: Array, size: int = BLOCK) -> Array:
     """For each block of a launch, its row of the table and its first pixel. A ragged batch wastes no blocks."""
-    counts = -(-rows[:, table.HEIGHT] * rows[:, table.WIDTH] // BLOCK)
+    counts = -(-rows[:, table.HEIGHT] * rows[:, table.WIDTH] // size)
     blocks = np.empty((counts.sum(), 2), np.int32)
-    blocks[:, 0] = np.repeat(np.arange(len(rows)), counts)
-    blocks[:, 1] = (np.arange(len(blocks)) - np.repeat(np.cumsum(counts) - counts, counts)) * BLOCK
+    _list_blocks(counts, size, blocks)
     return blocks
 
 
@@ -159,12 +167,17 @@ def arguments(
     return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *reads]
 
 
-def launch(program: Program, tensors: Sequence[torch.Tensor]) -> None:
-    """Run the kernel on the current stream, given its `arguments`."""
+def start(function: Any, programs: int, *arguments: Any) -> None:
+    """Run a kernel on the current stream."""
     with _one_at_a_time:
-        kernel(program)[(len(tensors[1]) // 2,)](*tensors)
+        function[(programs,)](*arguments)
+
+
+def launch(program: Program, tensors: Sequence[torch.Tensor]) -> None:
+    """`start` the fused kernel, given its `arguments`."""
+    start(kernel(program), len(tensors[1]) // 2, *tensors)
 
 
 def compile_ahead(program: Program, tensors: Sequence[torch.Tensor]) -> Any:
     """Compile the kernel for such `arguments` without running it."""
-    return None if _INTERPRETED else kernel(program).warmup(*tensors, grid=(1,))
+    return None if INTERPRETED else kernel(program).warmup(*tensors, grid=(1,))

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace.kernels import scalar
@@ -27,4 +27,17 @@ if HAS_TRITON:
 else:
     jit, tl = _CpuOnlyFunction, scalar
 
-__all__ = ["HAS_TRITON", "jit", "tl"]
+INTERPRETED = HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
+if INTERPRETED:
+    from triton.runtime.interpreter import interpreter_builder
+
+    # Half of the interpreter's time would go on overflow tests, whose results it then ignores.
+    interpreter_builder.options = replace(interpreter_builder.options, sanitize_overflow=False)
+
+
+def constants(module: Any, names: str) -> list[Any]:
+    """Some of a module's numbers, as the only kind of global that a jit function may use."""
+    return [tl.constexpr(getattr(module, name)) for name in names.split()]
+
+
+__all__ = ["HAS_TRITON", "INTERPRETED", "constants", "jit", "tl"]

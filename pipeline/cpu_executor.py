@@ -17,7 +17,8 @@ from headrace.pipeline.plan import Compute, Decode, Plan
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
 _SCRATCH = 2**26  # bytes between steps, for all threads together, unless single samples are larger
-_WORTH_A_THREAD = 2**17  # bytes
+_WORTH_A_THREAD = 2**17  # bytes of pixels
+_WORTH_WAITING = 2**22  # bytes copied
 
 
 @dataclass
@@ -40,7 +41,7 @@ def finish(tasks: Sequence[Future[None]]) -> None:
         raise error
 
 
-def runs(costs: Array, count: int) -> list[tuple[int, int]]:
+def _runs(costs: Array, count: int) -> list[tuple[int, int]]:
     """Up to `count` runs of samples that cost about the same, given the cost up to each sample and the total."""
     cuts = np.searchsorted(costs, costs[-1] * np.arange(1, count) / count).tolist()
     return list(pairwise(sorted({0, *cuts, len(costs) - 1})))
@@ -67,7 +68,7 @@ class CpuExecutor:
         for_memory = -(-sum(buffer.size for buffer in passing) // _SCRATCH) * self.threads
         reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
         count = min(max(for_memory, self.threads), (costs[-1] + reads) // _WORTH_A_THREAD + 1)
-        return [self.workers.submit(self._run, steps, passing, *run) for run in runs(costs, count)]
+        return [self.workers.submit(self._run, steps, passing, *run) for run in _runs(costs, count)]
 
     def _run(self, steps: list[Decode | Compute], passing: list[Buffer], first: int, last: int) -> None:
         sizes = [aligned(int(buffer.bounds[last] - buffer.bounds[first]) * buffer.itemsize) for buffer in passing]
@@ -85,9 +86,16 @@ class CpuExecutor:
         for step in steps:
             if isinstance(step, Decode):
                 array, origin = memory(step.out)
-                step.run(first, last, HostSurface(array), origin)
+                step.run(np.arange(first, last), HostSurface(array), origin)
             elif len(rows := step.rows[step.bounds[first] : step.bounds[last]]):
                 cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])
+
+    def share(self, work: Callable[[int, int], None], costs: Array) -> None:
+        """Call `work(first, last)` on runs of items, and wait. `costs` are the bounds of the bytes that they copy."""
+        if (count := min(self.threads, costs[-1] // _WORTH_WAITING + 1)) == 1:
+            work(0, len(costs) - 1)
+        else:
+            finish([self.workers.submit(work, *run) for run in _runs(costs, count)])
 
     def close(self) -> None:
         self.workers.shutdown(cancel_futures=True)

@@ -23,12 +23,15 @@ class Running:
 
     batches: list[Batch]
     tasks: list[Future[None]]
+    checks: list[Callable[[], None]]
     seekers: list[tuple[CropSeeker, Callable[[SampleError], Exception]]]
 
     def result(self) -> list[Batch]:
         """Wait for the host's work. A GPU batch is complete only after its `ready` event."""
         try:
             finish(self.tasks)
+            for check in self.checks:
+                check()
         finally:
             for seeker, blame in self.seekers:  # Not before, so that a batch that is only prefetched leaves no trace.
                 seeker.save()
@@ -59,16 +62,17 @@ class Executor:
         plan = Plan(roots)
         tasks = self._cpu.start(plan)
         ready: Event | None = None
+        checks: list[Callable[[], None]] = []
         if any(step.out.on_gpu for step in plan.steps):
             finish(tasks)
-            ready = self._gpu.start(plan)
+            ready, checks = self._gpu.start(plan)
         batches = [
             batch.packed(self.allocate) if batch is root else batch for batch, root in zip(plan.results(), roots)
         ]
         batches = [replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches]
         decodes = (step for step in plan.steps if isinstance(step, Decode))
         seekers = [(step.regions.seeker, step.value.blame) for step in decodes if step.regions.seeker]
-        return Running(batches, tasks, seekers)
+        return Running(batches, tasks, checks, seekers)
 
     def close(self) -> None:
         self._cpu.close()

@@ -5,6 +5,7 @@ Each has a slot in a ring. Nothing here waits for the whole device.
 """
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,9 +15,11 @@ import torch
 from headrace.kernels import gpu
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import ALIGNMENT, Buffer, aligned
-from headrace.pipeline.cpu_executor import CpuExecutor, finish, runs
+from headrace.pipeline.cpu_executor import CpuExecutor
 from headrace.pipeline.devices import Device, Event
+from headrace.pipeline.gpu_decoding import GpuDecoding
 from headrace.pipeline.plan import Compute, Decode, Plan, Upload
+from headrace.readers.jpeg_lanes import Scans
 from headrace.types import Array
 
 SLOTS = 3
@@ -32,28 +35,22 @@ class Slot:
     consumed: Event | None = None  # after it, `device` may be
 
 
-class DeviceSurface:
-    def __init__(self, device: Device, data: torch.Tensor) -> None:
-        self._device, self._data = device, data
-        self.address, self.device_id, self.stream = data.data_ptr(), device.decoder_id, device.compute.handle
-
-    def write(self, offset: int, pixels: Array) -> None:
-        staged = self._device.pinned(pixels.size)  # torch holds a pinned block back until a copy from it is done.
-        staged.numpy().reshape(pixels.shape)[:] = pixels
-        self._data[offset : offset + pixels.size].copy_(staged, non_blocking=True)
-
-
 class GpuExecutor:
     def __init__(self, device: Device, host: CpuExecutor) -> None:
         self._device, self._host = device, host
         self._ring = itertools.cycle([Slot() for _ in range(SLOTS)])
         self._compiled: set[Program] = set()
 
-    def start(self, plan: Plan) -> Event:
-        """Queue the GPU's steps, whose host sources must be complete. Returns the event that follows them."""
+    def start(self, plan: Plan) -> tuple[Event, list[Callable[[], None]]]:
+        """Queue the GPU's steps, whose host sources must be complete.
+
+        Returns the event that follows them, and the checks that must pass before their results are used.
+        """
         compute, slot = self._device.compute, next(self._ring)
         steps = [step for step in plan.steps if step.out.on_gpu]
-        uploads = iter(self._upload(slot, [array for step in steps for array in _host_arrays(step)]))
+        decodings = {step: GpuDecoding(step, self._device, self._host) for step in steps if isinstance(step, Decode)}
+        parts = (decodings[step].parts if isinstance(step, Decode) else _host_arrays(step) for step in steps)
+        uploads = iter(self._upload(slot, list(itertools.chain.from_iterable(parts))))
         try:
             for step in steps:
                 if isinstance(step, Upload) and not step.out.kept:
@@ -63,7 +60,7 @@ class GpuExecutor:
                 if isinstance(step, Upload):
                     compute.run(partial(out.copy_, next(uploads)))
                 elif isinstance(step, Decode):
-                    self._decode(step)
+                    decodings[step].start(uploads)
                 else:
                     sources = [self._borrow(source) for source in step.sources]
                     tensors = gpu.arguments(step.program, next(uploads), next(uploads), out, sources)
@@ -75,7 +72,7 @@ class GpuExecutor:
             spare = compute.empty(ALIGNMENT)
             gpu.compile_ahead(program, gpu.arguments(program, spare, spare, spare, [spare]))
             self._compiled.add(program)
-        return done
+        return done, [decoding.check for decoding in decodings.values()]
 
     def _borrow(self, source: Buffer) -> torch.Tensor:
         if source.ready:  # It was made on another stream.
@@ -83,7 +80,7 @@ class GpuExecutor:
             self._device.compute.uses(source.data)
         return source.data
 
-    def _upload(self, slot: Slot, arrays: list[Array]) -> list[torch.Tensor]:
+    def _upload(self, slot: Slot, arrays: list[Array | Scans]) -> list[torch.Tensor]:
         """Send the arrays in one copy, which the compute stream then waits for."""
         device = self._device
         starts = list(itertools.accumulate((aligned(array.nbytes) for array in arrays), initial=0))
@@ -98,23 +95,15 @@ class GpuExecutor:
             device.compute.uses(slot.device)
         staging = slot.host.numpy()
         for array, start in zip(arrays, starts):
-            staging[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+            if isinstance(array, Scans):
+                array.write(staging[start : start + array.nbytes], self._host.share)
+            else:
+                staging[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
         device.copy.run(partial(slot.device[:size].copy_, slot.host[:size], non_blocking=True))
         slot.uploaded = device.copy.record()
         device.compute.wait(slot.uploaded)
         return [slot.device[start : start + array.nbytes] for array, start in zip(arrays, starts)]
 
-    def _decode(self, step: Decode) -> None:
-        """nvJPEG does part of its work on the host, so the pool's threads share the batch."""
-        surface, call = DeviceSurface(self._device, step.out.data), self._device.compute.call
-        shares = runs(step.out.bounds, self._host.threads)
-        finish([self._host.workers.submit(call, partial(step.run, *share, surface)) for share in shares])
 
-
-def _host_arrays(step: Upload | Decode | Compute) -> list[Array]:
-    match step:
-        case Upload(source):
-            return [source.data]
-        case Compute(rows=rows):
-            return [rows, gpu.blocks_of(rows)]
-    return []
+def _host_arrays(step: Upload | Compute) -> list[Array]:
+    return [step.source.data] if isinstance(step, Upload) else [step.rows, gpu.blocks_of(step.rows)]

@@ -25,10 +25,10 @@ class Decode:
     regions: Regions
     out: Buffer
 
-    def run(self, first: int, last: int, surface: Surface, origin: int = 0) -> None:
+    def run(self, samples: Array, surface: Surface, origin: int = 0) -> None:
         """Decode some samples. `surface` starts at element `origin` of the buffer."""
         try:
-            self.regions.decode(first, last, surface, self.out.bounds - origin)
+            self.regions.decode(samples, surface, self.out.bounds - origin)
         except SampleError as error:
             raise self.value.blame(error) from error.__cause__
 
@@ -126,7 +126,7 @@ class Plan:
             return replace(host, buffer=buffer)
         if isinstance(value, Decoded):
             low[:, 2], high[:, 2] = 0, value.shapes[:, 2] - 1
-            regions = Regions(value.pictures, low[:, :2], high[:, :2], value.visits, value.on_gpu)
+            regions = Regions(value.pictures, low[:, :2], high[:, :2], value.visits, value.route)
             buffer = Buffer(value.dtype, value.on_gpu, bounds_of(regions.sizes))
             self.steps.append(Decode(value, regions, buffer))
             return Placement(buffer, buffer.bounds[:-1] + regions.firsts, regions.strides, low, high)

@@ -13,7 +13,7 @@ from headrace import types
 from headrace.errors import SampleError
 from headrace.kernels.filters import Taps
 from headrace.pipeline.window import Window
-from headrace.readers.decoding import Pictures
+from headrace.readers.decoding import Pictures, Route
 from headrace.readers.samples import Samples, bounds_of, copy_runs
 from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
@@ -43,11 +43,12 @@ class Batch(Value):
     data: Any
     offsets: Array
     ready: Any = None  # on a GPU, the event after which `data` may be read
+    checked: Array | None = None  # as in `Samples`
 
     @classmethod
     def of(cls, samples: Samples) -> "Batch":
         dtype = types.to_dali_type(samples.data.dtype)
-        return cls(samples.shapes, dtype, samples.layout, False, samples.data, samples.offsets)
+        return cls(samples.shapes, dtype, samples.layout, False, samples.data, samples.offsets, None, samples.checked)
 
     @classmethod
     def stacked(cls, array: Array) -> "Batch":
@@ -57,7 +58,7 @@ class Batch(Value):
 
     @property
     def samples(self) -> Samples:
-        return Samples(self.data, self.offsets, self.shapes, self.layout)
+        return Samples(self.data, self.offsets, self.shapes, self.layout, self.checked)
 
     def subset(self, samples: Array) -> "Batch":
         return replace(self, shapes=self.shapes[samples], offsets=self.offsets[samples])
@@ -74,7 +75,7 @@ class Batch(Value):
                 data[:] = self.data[: bounds[-1]]
             else:
                 copy_runs(data, bounds[:-1], self.data, self.offsets, sizes)
-        return replace(self, data=data, offsets=bounds[:-1])
+        return replace(self, data=data, offsets=bounds[:-1], checked=None)
 
     def tensor(self, offset: int, shape: list[int]) -> torch.Tensor:
         """The elements from `offset` on, without a copy."""
@@ -93,6 +94,7 @@ def _allocate(size: int) -> Array:
 class Decoded(Value):
     pictures: Pictures
     visits: Visits
+    route: Route
     blame: Callable[[SampleError], Exception]  # names the operator and the record, when decoding fails later
 
 

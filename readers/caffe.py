@@ -9,7 +9,7 @@ import numpy as np
 from headrace.errors import DataError, require
 from headrace.readers import datum
 from headrace.readers.lmdb_file import LmdbFile
-from headrace.readers.samples import Samples, bounds_of, copy_runs
+from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of, copy_runs
 from headrace.types import Array
 
 _KINDS = ("an encoded picture", "raw bytes", "raw floats")
@@ -23,6 +23,7 @@ class CaffeDataset:
         self._files = [LmdbFile(path) for path in paths]
         self._bounds = bounds_of(np.array([len(file) for file in self._files]))
         self._images, self._labels = images, labels
+        self._checked = [np.zeros(len(file.data) // CHECKED_SPAN + 1, np.int64) for file in self._files]
 
     def __len__(self) -> int:
         return int(self._bounds[-1])
@@ -33,16 +34,16 @@ class CaffeDataset:
         return f"the record {file.key(record - self._bounds[which])!r} of {file.path}"
 
     def read(self, records: Array) -> list[Samples]:
-        data, offsets, lengths = self._locate(records)
+        data, offsets, lengths, checked = self._locate(records)
         fields = datum.scan(data, offsets, lengths)
         require(fields[:, datum.BROKEN] == 0, lambda _: "the record is not a Caffe Datum, or is cut short", DataError)
-        outputs = [_pictures(data, offsets, lengths, fields)] if self._images else []
+        outputs = [_pictures(data, offsets, lengths, fields, checked)] if self._images else []
         if self._labels:
             labels = fields[:, datum.LABEL].astype(np.int32)
             outputs.append(Samples(labels, np.arange(len(records)), fields[:, [datum.HAS_LABEL]]))
         return outputs
 
-    def _locate(self, records: Array) -> tuple[Array, Array, Array]:
+    def _locate(self, records: Array) -> tuple[Array, Array, Array, Array | None]:
         """The records' bytes: in place, unless they come from several files."""
         which = np.searchsorted(self._bounds, records, side="right") - 1
         local = records - self._bounds[which]
@@ -51,15 +52,15 @@ class CaffeDataset:
         for file, own in parts:
             offsets[own], lengths[own] = file.offsets[local[own]], file.lengths[local[own]]
         if len(parts) == 1:
-            return parts[0][0].data, offsets, lengths
+            return parts[0][0].data, offsets, lengths, self._checked[which[0]]
         bounds = bounds_of(lengths)
         data = np.empty(bounds[-1], np.uint8)
         for file, own in parts:
             copy_runs(data, bounds[:-1][own], file.data, offsets[own], lengths[own])
-        return data, bounds[:-1], lengths
+        return data, bounds[:-1], lengths, None
 
 
-def _pictures(data: Array, offsets: Array, lengths: Array, fields: Array) -> Samples:
+def _pictures(data: Array, offsets: Array, lengths: Array, fields: Array, checked: Array | None) -> Samples:
     shapes, size, encoded = fields[:, datum.CHANNELS : datum.WIDTH + 1], fields[:, datum.DATA], fields[:, datum.ENCODED]
     counts = np.where(size > 0, size, fields[:, datum.FLOATS])
     require(counts > 0, lambda _: "the record is empty: it has no picture data", DataError)
@@ -75,7 +76,7 @@ def _pictures(data: Array, offsets: Array, lengths: Array, fields: Array) -> Sam
     usual = np.bincount(kinds).argmax()
     require(kinds == usual, lambda i: f"the record holds {_KINDS[kinds[i]]}, and others {_KINDS[usual]}", DataError)
     if usual == _ENCODED:
-        return Samples(data, fields[:, datum.DATA_AT], size[:, None])
+        return Samples(data, fields[:, datum.DATA_AT], size[:, None], checked=checked)
     if usual == _RAW:
         return Samples(data, fields[:, datum.DATA_AT], shapes, "CHW")
     bounds = bounds_of(counts)

@@ -1,5 +1,6 @@
 """A batch of encoded pictures: their shapes from the headers, then the pixels of just the regions that are needed."""
 
+import enum
 from typing import Protocol
 
 import numpy as np
@@ -9,8 +10,9 @@ from headrace.jpeg_layout import SOUND
 from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder
 from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
 from headrace.readers.jpeg_index import Entries
+from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.nvimgcodec import BOTTOM, LEFT, LENGTH, RIGHT, SOURCE, TOP
-from headrace.readers.samples import Samples
+from headrace.readers.samples import Samples, Share
 from headrace.readers.seeking import CropSeeker, Visits
 from headrace.types import Array
 
@@ -21,6 +23,14 @@ _END_MARKER = np.array([0xFF, jpeg_header.EOI], np.uint8)
 
 # By EXIF orientation: whether the stored rows, and the stored columns, run backwards. From 5 on they also swap.
 _BACKWARDS = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool)
+
+
+class Route(enum.Enum):
+    """What decodes the JPEGs that the seek index covers."""
+
+    CPU = enum.auto()
+    NVJPEG = enum.auto()
+    TRITON = enum.auto()
 
 
 class Surface(Protocol):
@@ -71,9 +81,10 @@ class Regions:
     """How the upright pixels from `low` to `high`, inclusive, will lie in memory.
 
     Sample `i` takes `sizes[i]` bytes, with pixel `low[i]` at `firsts[i]`. Orientation only changes the `strides`.
+    The samples in `by_libraries` are for `decode`, and any others are in the `scans`.
     """
 
-    def __init__(self, pictures: Pictures, low: Array, high: Array, visits: Visits, on_gpu: bool) -> None:
+    def __init__(self, pictures: Pictures, low: Array, high: Array, visits: Visits, route: Route) -> None:
         self._pictures = pictures
         backwards, stored = _BACKWARDS[pictures.headers[:, ORIENTATION]], pictures.stored
         low, high = pictures.swapped(low), pictures.swapped(high)
@@ -90,20 +101,31 @@ class Regions:
         self.strides = np.ones((len(low), 3), np.int64)
         self.strides[:, :2] = pictures.swapped(np.where(backwards, -steps, steps))
         self.seeker: CropSeeker | None = None
-        if (pictures.headers[:, jpeg_header.SEEKABLE] * pictures.files.shapes[:, 0] >= jpeg_index.MIN_LENGTH).any():
+        seekable = pictures.headers[:, jpeg_header.SEEKABLE] == 1
+        by_triton = seekable & (route is Route.TRITON)
+        self._by_triton, self.by_libraries = np.flatnonzero(by_triton), np.flatnonzero(~by_triton)
+        if len(self._by_triton) or (seekable & (pictures.files.shapes[:, 0] >= jpeg_index.MIN_LENGTH)).any():
             region = self._start, self._end
-            self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits, splicing=not on_gpu)
+            self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits, used=route is not Route.NVJPEG)
 
-    def decode(self, first: int, last: int, surface: Surface, offsets: Array) -> None:
-        """Decode a run of the samples. Sample `i` goes to `offsets[i]` in `surface`."""
-        pictures, files, samples = self._pictures, self._pictures.files, np.arange(first, last)
+    def scans(self, offsets: Array, group: int, lane_bytes: int, share: Share) -> Scans | None:
+        """What the Triton decoder needs, if it has any samples. Sample `i` will go to `offsets[i]`."""
+        if not (self.seeker and len(self._by_triton)):
+            return None
+        self.seeker.prepare_lanes(self._by_triton, share)
+        windows = np.column_stack([self._end - self._start, offsets[:-1], self._start - self.seeker.corners])
+        return Scans(self.seeker.entries, self._by_triton, self.seeker.boxes, windows, group, lane_bytes)
+
+    def decode(self, samples: Array, surface: Surface, offsets: Array) -> None:
+        """Decode some of the samples, in order. Sample `i` goes to `offsets[i]` in `surface`."""
+        pictures, files = self._pictures, self._pictures.files
         sources = files.data.ctypes.data + files.offsets
         columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
-        jobs = np.column_stack([column[first:last] for column in columns])
-        by_library = pictures.headers[first:last, FORM] == jpeg_header.COMMON
+        jobs = np.column_stack([column[samples] for column in columns])
+        by_library = pictures.headers[samples, FORM] == jpeg_header.COMMON
         spliced: dict[int, int] = {}
         if splices := self.seeker and self.seeker.splice(samples):
-            rows, small = splices.samples - first, splices.files
+            rows, small = np.searchsorted(samples, splices.samples), splices.files
             jobs[rows, SOURCE], jobs[rows, LENGTH] = small.data.ctypes.data + small.offsets, small.shapes[:, 0]
             jobs[rows, nvimgcodec.HEIGHT : nvimgcodec.WIDTH + 1] = splices.sizes
             jobs[rows, TOP : RIGHT + 1] -= np.tile(splices.corners, 2)
@@ -114,9 +136,9 @@ class Regions:
             place = surface.device_id, surface.stream
             by_library[by_library] = nvimgcodec.decode(jobs[by_library], pictures.channels, *place)
         for row in np.flatnonzero(~by_library).tolist():
-            file = small[spliced[row]] if row in spliced else files[first + row]
-            pixels = self._by_pillow(file, first + row, jobs[row])
-            surface.write(int(offsets[first + row]), pixels)
+            sample = int(samples[row])
+            file = small[spliced[row]] if row in spliced else files[sample]
+            surface.write(int(offsets[sample]), self._by_pillow(file, sample, jobs[row]))
 
     def _by_pillow(self, file: Array, sample: int, job: Array) -> Array:
         header = self._pictures.headers[sample]

@@ -91,6 +91,11 @@ def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
         blocks += across * down
         if index == 0 or scan[2 + 2 * index] != scan[2 * index]:
             header[TABLE_PAIRS] = index + 1
+    for index in range(count if count > 1 else 0):  # libjpeg upsamples by whole numbers only.
+        if header[MCU_WIDTH] // 8 % (frame[7 + 3 * index] >> 4) or header[MCU_HEIGHT] // 8 % (
+            frame[7 + 3 * index] & 15
+        ):
+            return False
     return blocks <= 10
 
 

@@ -13,7 +13,8 @@ from headrace.jpeg_layout import BAD_CODE, BAD_RESTART, ENDS_EARLY, SOUND, SURPL
 from headrace.readers import jpeg_bits
 from headrace.readers.jpeg_bits import SLACK, after_restart, load_tables, marker_code, skip_mcus, unstuff
 from headrace.readers.jpeg_header import END, HAS_END, RESTART, SCAN, SEEKABLE, START, mcu_grid
-from headrace.readers.samples import Samples, bounds_of
+from headrace.readers.keys import absorb
+from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of
 from headrace.readers.words import hash_bytes
 from headrace.types import Array
 
@@ -110,7 +111,7 @@ def _build(
 
 
 @compiled
-def _fetch(data: Array, jobs: Array, headers: Array, sources: Array, words: Array) -> None:
+def _fetch(data: Array, jobs: Array, headers: Array, sources: Array, words: Array, checked: Array) -> None:
     for job in range(len(jobs)):
         offset, length, start, end = jobs[job, 0], jobs[job, 1], jobs[job, 2], jobs[job, 3]
         descriptor, address, size, at = sources[job]
@@ -121,8 +122,13 @@ def _fetch(data: Array, jobs: Array, headers: Array, sources: Array, words: Arra
             for index in range(len(entry)):
                 entry[index] = stored[index]
             whole = entry[CHECKSUM] == _checksum(entry) and UNKNOWN < entry[VERDICT] <= BAD_RESTART
+            slot, note = offset // CHECKED_SPAN, np.int64(absorb(np.uint64(entry[FILE_HASH]), np.uint64(offset))) | 1
+            if whole and slot < len(checked) and checked[slot] == note:
+                continue
             if not whole or entry[FILE_HASH] != _file_hash(data[offset : offset + length], headers[job]):
                 entry[VERDICT] = UNKNOWN
+            elif slot < len(checked):
+                checked[slot] = note
 
 
 class Entries:
@@ -130,6 +136,7 @@ class Entries:
 
     def __init__(self, files: Samples, headers: Array) -> None:
         self.data, self.headers = read_only(files.data), headers
+        self._checked = np.empty(0, np.int64) if files.checked is None else files.checked
         lengths, seekable, mcus = files.shapes[:, 0], headers[:, SEEKABLE] == 1, mcu_grid(headers).prod(axis=1)
         self.worth_keeping = seekable & (lengths >= MIN_LENGTH) & (lengths < MAX_LENGTH)
         self.strides = np.maximum(-(-mcus // np.maximum(lengths * 3 // 800 - HEAD - _KEY_WORDS, 1)), 1)
@@ -145,13 +152,18 @@ class Entries:
     def verdicts(self, samples: Array) -> Array:
         return self.words[self.bounds[samples] + VERDICT]
 
+    def bytes_to_hash(self, samples: Array) -> Array:
+        """Roughly how much of each file `fetch` must read."""
+        offsets, lengths = self.jobs[samples, :2].T
+        return lengths * (self._checked[offsets // CHECKED_SPAN] == 0) if len(self._checked) else lengths
+
     def fetch(self, samples: Array, sources: Array) -> None:
         """Copy stored entries, and keep those that are whole and were made from these very bytes.
 
         A row of `sources` is a mapped file's descriptor, address and size, and the entry's offset in it.
         """
         if len(samples):
-            _fetch(self.data, self.jobs[samples], self.headers[samples], sources, self.words)
+            _fetch(self.data, self.jobs[samples], self.headers[samples], sources, self.words, self._checked)
 
     def build(self, samples: Array) -> None:
         """Index files, which must be seekable."""

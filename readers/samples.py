@@ -1,5 +1,6 @@
 """Samples that lie in one flat array, and what every data set offers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,15 +9,25 @@ import numpy as np
 from headrace.compiling import compiled, read_only
 from headrace.types import Array
 
+CHECKED_SPAN = 2**15
+
+# Calls `work(first, last)` on runs of items, perhaps in parallel, given the bounds of their costs in bytes copied.
+Share = Callable[[Callable[[int, int], None], Array], None]
+
 
 @dataclass(frozen=True)
 class Samples:
-    """Sample `i` has `shapes[i]` and is contiguous from `data[offsets[i]]`. `data` may be a whole mapped file."""
+    """Sample `i` has `shapes[i]` and is contiguous from `data[offsets[i]]`. `data` may be a whole mapped file.
+
+    If it never changes, it can come with the same `checked` each time: a word for every `CHECKED_SPAN` bytes, at first
+    zero, where the seek index notes the records that it has no need to hash again.
+    """
 
     data: Array
     offsets: Array
     shapes: Array
     layout: str = ""
+    checked: Array | None = None
 
     @classmethod
     def packed(cls, data: Array, shapes: Array, layout: str = "") -> "Samples":

@@ -5,6 +5,7 @@ The index changes speed alone. A splice stands in for a file and a region, and d
 
 import itertools
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +13,14 @@ import numpy as np
 from headrace.errors import SampleError
 from headrace.jpeg_layout import SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_splice
-from headrace.readers.jpeg_header import HEIGHT, KEY, MCU_HEIGHT, MCU_WIDTH, WIDTH, mcu_grid
-from headrace.readers.jpeg_index import DAMAGE, Entries
-from headrace.readers.samples import Samples
+from headrace.readers.jpeg_header import COMPONENTS, HEIGHT, KEY, MCU_HEIGHT, MCU_WIDTH, TABLE_PAIRS, WIDTH, mcu_grid
+from headrace.readers.jpeg_index import DAMAGE, MAX_LENGTH, Entries
+from headrace.readers.samples import Samples, Share, bounds_of
 from headrace.types import Array
 
 # What a splice costs, in bytes of coded data that the decoder would get through in the same time.
 _COST, _COST_PER_ROW, _COST_PER_BYTE = 1500, 100, 0.04
+_INDEXING_COST = 32  # of a byte, against copying it
 _KEPT_SCRATCH = 2**24
 _of_this_thread = threading.local()
 _batches = itertools.count()
@@ -49,6 +51,10 @@ def _scratch(size: int) -> Array:
     return kept
 
 
+def _alone(work: Callable[[int, int], None], costs: Array) -> None:
+    work(0, len(costs) - 1)
+
+
 class Seeker:
     """The seek indexes of one batch. Threads may `index` and `splice` different samples at once."""
 
@@ -58,19 +64,27 @@ class Seeker:
         self._found = self.cache.find(self.keys)
         self.built = np.zeros(len(headers), bool)
 
-    def index(self, samples: Array, wanted: Array, may_build: Array) -> Array:
+    def index(self, samples: Array, wanted: Array, may_build: Array, share: Share = _alone) -> Array:
         """Get the entries that are `wanted`, and those that tell of damage. Returns the samples' verdicts."""
         entries, found = self.entries, self._found
         samples_kept = samples[entries.worth_keeping[samples]]
         stored = samples_kept[((wanted & found.present) | found.damaged)[samples_kept]]
-        entries.fetch(stored, found.sources[stored])
+        share(
+            lambda first, last: entries.fetch(stored[first:last], found.sources[stored[first:last]]),
+            bounds_of(entries.bytes_to_hash(stored)),
+        )
         build = wanted & (may_build | found.present)
         if self.cache.suspects:
             build = build | [key in self.cache.suspects for key in self.keys.tolist()]
         missing = samples_kept[build[samples_kept] & (entries.verdicts(samples_kept) == UNKNOWN)]
-        entries.build(missing)
+        self._build(missing, share)
         self.built[missing] = True
         return entries.verdicts(samples)
+
+    def _build(self, samples: Array, share: Share) -> None:
+        if len(samples):
+            costs = bounds_of(self.entries.jobs[samples, 1]) * _INDEXING_COST
+            share(lambda first, last: self.entries.build(samples[first:last]), costs)
 
     def save(self, patience: float = 0.5) -> None:
         """Store the entries that were built."""
@@ -83,24 +97,30 @@ class Seeker:
 
 
 class CropSeeker(Seeker):
-    """For decoding the regions from `start` to `end`. Without `splicing`, it only reports known damage."""
+    """For decoding the regions from `start` to `end`. If it is not `used`, it only reports known damage."""
 
-    def __init__(
-        self, files: Samples, headers: Array, start: Array, end: Array, visits: Visits, splicing: bool
-    ) -> None:
+    def __init__(self, files: Samples, headers: Array, start: Array, end: Array, visits: Visits, used: bool) -> None:
         super().__init__(files, headers)
         sizes, mcu, grid = headers[:, HEIGHT : WIDTH + 1], headers[:, MCU_HEIGHT : MCU_WIDTH + 1], mcu_grid(headers)
         margin = mcu > 8  # Smooth upsampling reads the next chroma sample.
         first, last = np.maximum(start - margin, 0) // mcu, -(-np.minimum(end + margin, sizes) // mcu)
-        self._corners = first * mcu
-        self._boxes = np.column_stack([first, last, np.minimum(last * mcu, sizes) - self._corners])
+        self.corners = first * mcu
+        self.boxes = np.column_stack([first, last, np.minimum(last * mcu, sizes) - self.corners])
         # Without a splice, the decoder must get through all that comes before the region's last row.
         rows, columns = (last - first).T
         skipped = (last[:, 0] * grid[:, 1] - rows * columns) / np.maximum(grid.prod(axis=1), 1)
         # A process's first batch does without, so that it does not wait for the splicer to compile as well.
-        self._wanted = (splicing and next(_batches) > 0) & pays(files.shapes[:, 0], skipped, rows)
+        self._wanted = (used and next(_batches) > 0) & pays(files.shapes[:, 0], skipped, rows)
         seen = self.cache.seen_before(self.keys, visits.number) | visits.is_repeat
-        self._may_build = seen & self.cache.accepts
+        self._may_build = seen & self.cache.accepts & self._wanted
+
+    def prepare_lanes(self, samples: Array, share: Share) -> None:
+        """Get every stored entry of the samples, since even a whole picture then needs no search on the GPU."""
+        verdicts = self.index(samples, np.ones_like(self._wanted), self._may_build, share)
+        # With one pair of tables for all components, nothing in the bits tells that search which block is whose.
+        headers, lengths = self.entries.headers[samples], self.entries.jobs[samples, 1]
+        alike = (headers[:, TABLE_PAIRS] == 1) & (headers[:, COMPONENTS] > 1)
+        self._build(samples[alike & (verdicts == UNKNOWN) & (lengths < MAX_LENGTH)], share)
 
     def splice(self, samples: Array) -> Splices | None:
         """Splices for those of the samples that gain from one. They are valid until this thread's next call."""
@@ -110,10 +130,10 @@ class CropSeeker(Seeker):
         if not len(samples := samples[(verdicts == SOUND) & self._wanted[samples]]):
             return None
         scratch = _scratch(jpeg_splice.room_needed(self.entries.jobs[samples, 1]))
-        bounds = jpeg_splice.splice(self.entries, samples, self._boxes[samples], scratch)
+        bounds = jpeg_splice.splice(self.entries, samples, self.boxes[samples], scratch)
         lengths = np.diff(bounds)
         done, files = samples[lengths > 0], Samples(scratch, bounds[:-1][lengths > 0], lengths[lengths > 0, None])
-        return Splices(done, files, self._boxes[done, 4:], self._corners[done])
+        return Splices(done, files, self.boxes[done, 4:], self.corners[done])
 
     def doubts(self) -> list[SampleError]:
         """Files that decode, but show signs of damage."""

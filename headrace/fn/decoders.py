@@ -1,7 +1,7 @@
 """Image decoders. Each decodes only the pixels that reach the pipeline's outputs."""
 
 from collections.abc import Callable
-from typing import Unpack
+from typing import Literal, Unpack
 
 from headrace import types
 from headrace.errors import ArgumentError, require
@@ -13,7 +13,7 @@ from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, upload, view
 from headrace.pipeline.values import Decoded, Value
 from headrace.pipeline.window import Window
-from headrace.readers.decoding import Pictures
+from headrace.readers.decoding import Pictures, Route
 from headrace.types import DALIDataType, DALIImageType
 
 __all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
@@ -24,12 +24,14 @@ _decoder = operator(devices=("cpu", "mixed"))
 class DecoderArguments(Common, total=False):
     """`output_type` is `RGB`, `BGR` or `GRAY`. `adjust_orientation` (on) applies EXIF orientation.
 
-    With `device="mixed"`, the input is on the CPU and the output on the GPU.
+    With `device="mixed"`, the input is on the CPU and the output on the GPU. There, baseline JPEGs go to the `decoder`:
+    `"nvimgcodec"` (the default), or `"triton"`, whose pixels equal the CPU's.
     """
 
     output_type: DALIImageType
     adjust_orientation: bool
     dtype: DALIDataType
+    decoder: Literal["nvimgcodec", "triton"]
 
 
 class _Crop(DecoderArguments, windows.CropArguments, total=False):
@@ -90,6 +92,8 @@ def _planner(arguments: DecoderArguments, choose: Callable[..., Window] | None =
         raise ArgumentError(f"output_type={colour.name} is not supported; use RGB, BGR or GRAY")
     if arguments.get("dtype", types.UINT8) is not types.UINT8:
         raise ArgumentError(f"dtype={arguments['dtype'].name} is not supported; decode to UINT8, then cast")
+    if arguments.get("decoder") == "triton" and arguments.get("device") != "mixed":
+        raise ArgumentError("decoder='triton' runs on the GPU, so it needs device='mixed'")
 
     def plan(call: Call, data: Value, *corners: Value) -> Value:
         if data.layout == "HWC":
@@ -107,7 +111,8 @@ def _decoded(call: Call, data: Value, colour: DALIImageType) -> Value:
         raise ArgumentError(f"the input must be the bytes of files, as flat uint8, not {data.dtype.label} {shape}")
     channels = 1 if colour is types.GRAY else 3
     pictures = Pictures(call.on_host(data).samples, channels, call.option("adjust_orientation", True))
-    data = Decoded(pictures.shapes, types.UINT8, "HWC", call.on_gpu, pictures, call.visits(), call.blame)
+    route = Route.CPU if not call.on_gpu else Route.TRITON if call.option("decoder") == "triton" else Route.NVJPEG
+    data = Decoded(pictures.shapes, types.UINT8, "HWC", call.on_gpu, pictures, call.visits(), route, call.blame)
     return view(data, Window.box(data.shapes).flipped(2, True)) if colour is types.BGR else data
 
 
