@@ -31,6 +31,7 @@ class Job:
     batch_size: int
     threads: int
     fixed: bool = False
+    decoder: str | None = None  # headrace's, on a GPU
 
 
 Loader = Callable[[], Iterable[torch.Tensor]]
@@ -38,20 +39,18 @@ Loader = Callable[[], Iterable[torch.Tensor]]
 
 def _graph(fn: Any, types: Any, job: Job) -> tuple[Any, Any]:
     jpegs, labels = fn.readers.caffe(path=job.database, random_shuffle=not job.fixed, name="Reader")
-    device = "mixed" if ON_GPU else "cpu"
+    how = {"device": "mixed", "decoder": job.decoder} if job.decoder else {"device": "mixed" if ON_GPU else "cpu"}
     if job.recipe == "notebook":
         size = 299.0 if job.fixed else fn.random.uniform(range=(256, 480))
         x, y = (0.5 if job.fixed else fn.random.uniform(range=(0.0, 1.0)) for _ in "xy")
-        images = fn.resize(
-            fn.decoders.image(jpegs, device=device), resize_shorter=size, interp_type=types.INTERP_LINEAR
-        )
+        images = fn.resize(fn.decoders.image(jpegs, **how), resize_shorter=size, interp_type=types.INTERP_LINEAR)
         arguments = {"crop": (227, 227), "crop_pos_x": x, "crop_pos_y": y, "mean": [128.0] * 3, "std": [1.0] * 3}
     elif job.recipe == "train":
         window = dict(zip(("random_area", "random_aspect_ratio"), _WHOLE)) if job.fixed else {}
-        images = fn.resize(fn.decoders.image_random_crop(jpegs, device=device, **window), size=(224, 224))
+        images = fn.resize(fn.decoders.image_random_crop(jpegs, **how, **window), size=(224, 224))
         arguments = {"mirror": 1 if job.fixed else fn.random.coin_flip(), "mean": MEAN, "std": STD}
     else:
-        images = fn.resize(fn.decoders.image(jpegs, device=device), resize_shorter=256)
+        images = fn.resize(fn.decoders.image(jpegs, **how), resize_shorter=256)
         arguments = {"crop": (224, 224), "mean": MEAN, "std": STD}
     return fn.crop_mirror_normalize(images, dtype=types.FLOAT, **arguments), labels
 

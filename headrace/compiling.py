@@ -20,7 +20,7 @@ def _checksum(folder: Path) -> int:
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], nogil: bool = True) -> Any:
     """Compile a function on first use, to run without the GIL, and keep the machine code on disk.
 
     It may not allocate. Counting references to each slice would cost atomic operations, and compile time.
@@ -28,12 +28,17 @@ def compiled(function: Callable[..., Any]) -> Any:
     # Numba notices edits to a function's own file only, so its cache entry is named after its neighbours too.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     function.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    dispatcher = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
     with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
         dispatcher.enable_caching()
     store = dispatcher._cache
     store.load_overload, store.save_overload = _forgiving(store.load_overload), _forgiving(store.save_overload)
     return dispatcher
+
+
+def brief(function: Callable[..., Any]) -> Any:
+    """Like `compiled`, but it keeps the GIL: beside a busy thread, getting that back takes milliseconds."""
+    return compiled(function, nogil=False)
 
 
 def _forgiving(access: Callable[..., Any]) -> Callable[..., Any]:

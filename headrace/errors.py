@@ -33,6 +33,6 @@ class SampleError(HeadraceError):
 
 def require(valid: Any, cause: Callable[[int], str], kind: type[HeadraceError] = ArgumentError) -> None:
     """Blame the first sample with a false entry in `valid`, an array whose first axis is the batch."""
-    if not valid.all():
+    if np.count_nonzero(valid) < valid.size:  # Several times quicker than `all`.
         sample = int(np.argwhere(~valid)[0, 0])
         raise SampleError(sample, cause(sample), kind)

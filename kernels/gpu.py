@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headrace.compiling import compiled
+from headrace.compiling import brief
 from headrace.kernels import table
 from headrace.kernels.filters import locate, weight
 from headrace.kernels.language import INTERPRETED, jit, tl
@@ -137,7 +137,7 @@ def kernel(program: Program) -> Any:
     return define("fused", ["rows", "blocks", "out", *sources], body, names)
 
 
-@compiled
+@brief
 def _list_blocks(counts: Array, size: int, blocks: Array) -> None:
     done = 0
     for row in range(len(counts)):

@@ -29,9 +29,15 @@ _SYMBOLS_PER_VOTE = tl.constexpr(8)
 
 
 @jit
-def _big_endian_word(words: tl.tensor, index: tl.tensor, limit: tl.tensor, live: tl.tensor) -> tl.tensor:
-    word = tl.load(words + index, mask=live & (index * 32 < limit), other=0).to(tl.uint32)
+def _big_endian(word: tl.tensor) -> tl.tensor:
+    word = word.to(tl.uint32)
     return word << 24 | (word & 0xFF00) << 8 | word >> 8 & 0xFF00 | word >> 24
+
+
+@jit
+def _word(words: tl.tensor, bit: tl.tensor, limit: tl.tensor, wanted: tl.tensor, kept: tl.tensor) -> tl.tensor:
+    """The word that holds a bit, where it is `wanted`."""
+    return tl.load(words + (bit >> 5), mask=wanted & (bit & -32 < limit), other=tl.where(wanted, 0, kept))
 
 
 @jit
@@ -78,8 +84,8 @@ def _walk(
         blank_phase, blank_stop, unused = blank_blocks % phases, stop - blank_bits, (32 - blank_bits).to(tl.uint32)
     # Each thread reads its own cache line, so it keeps its bits in registers and loads a word only when it needs one.
     # That word is not used until a symbol later, which hides its latency.
-    high, low = _big_endian_word(words, bit >> 5, limit, live), _big_endian_word(words, (bit >> 5) + 1, limit, live)
-    ahead = _big_endian_word(words, (bit >> 5) + 2, limit, live)
+    high, low = _big_endian(_word(words, bit, limit, live, k)), _big_endian(_word(words, bit + 32, limit, live, k))
+    ahead = _word(words, bit + 64, limit, live, k)
     while tl.max(live.to(tl.int32)) > 0:
         for _ in range(_SYMBOLS_PER_VOTE):
             shift = (bit & 31).to(tl.uint32)
@@ -125,8 +131,8 @@ def _walk(
             phase = tl.where(phase == phases, 0, phase)
             bit += used
             spent = bit & 31 < used
-            high, low = tl.where(spent, low, high), tl.where(spent, ahead, low)
-            ahead = tl.where(spent, _big_endian_word(words, (bit >> 5) + 2, limit, spent), ahead)
+            high, low = tl.where(spent, low, high), tl.where(spent, _big_endian(ahead), low)
+            ahead = _word(words, bit + 64, limit, spent, ahead)
             live &= (k != 0) | ((bit < stop) & (block < end) if DECODE else bit < stop)
     return bit, phase, block, dc0, dc1, dc2, is_bad
 
@@ -169,10 +175,10 @@ def search(lanes: tl.tensor, pictures: tl.tensor, data: tl.tensor, LANES: tl.con
 def finish(lanes: tl.tensor, pictures: tl.tensor, data: tl.tensor, LANES: tl.constexpr) -> None:
     """For one picture, in order: settle what `search` left, and add up each lane's block number and DC values."""
     picture, offsets = pictures + tl.program_id(0).to(tl.int64) * PICTURE_COLUMNS, tl.arange(0, LANES)
-    first, count = lanes + tl.load(picture + FIRST_LANE) * LANE_COLUMNS, load_int(picture + GUESSED_LANES)
+    group, count = lanes + tl.load(picture + FIRST_LANE) * LANE_COLUMNS, load_int(picture + GUESSED_LANES)
     done = 0
     while done < count:
-        group, exists = first + done.to(tl.int64) * LANE_COLUMNS, done + offsets < count
+        exists = done + offsets < count
         lane = group + offsets * LANE_COLUMNS
         _settle(lane, exists, pictures, data, LANES)
         head = offsets - tl.load(lane + PREDECESSORS, mask=exists, other=0)
@@ -183,7 +189,7 @@ def finish(lanes: tl.tensor, pictures: tl.tensor, data: tl.tensor, LANES: tl.con
             before = tl.where(head >= 0, tl.gather(total - own, tl.maximum(head, 0), 0), -carried)
             tl.store(lane + column, total - before, mask=exists)
         tl.debug_barrier()
-        done += LANES
+        group, done = group + LANES * LANE_COLUMNS, done + LANES
 
 
 @jit

@@ -3,6 +3,7 @@
 import itertools
 import linecache
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 from headrace import types
@@ -57,17 +58,18 @@ class Program:
     channels: int
     pitch: int | None  # the output's stride along x, if it is the same for every plane
 
-    @property
+    @cached_property
     def columns(self) -> list[int]:
         """Where each instruction's columns start in a row of the table, and last, the row's length."""
         return list(itertools.accumulate((step.columns for step in self.instructions), initial=table.HEAD_COLUMNS))
 
-    @property
+    @cached_property
     def reads(self) -> list[tuple[int, Read]]:
         """The operands in memory, each with its first column."""
         return [(column, step) for column, step in zip(self.columns, self.instructions) if isinstance(step, Read)]
 
 
+@cache
 def in_memory(dtype: DALIDataType) -> str:
     """The `tl` type in which kernels see stored elements. Triton's interpreter cannot round to bfloat16."""
     return "uint8" if dtype is types.BOOL else dtype.storage.name

@@ -5,12 +5,13 @@ such demand is a phase. The usual pipeline has one.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from headrace import types
+from headrace.compiling import read_only
 from headrace.errors import ArgumentError, HeadraceError, SampleError, require
 from headrace.pipeline import primitives
 from headrace.pipeline.executor import Executor, Running, download
@@ -45,6 +46,8 @@ def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bo
 
 
 def check_size(shapes: Array) -> None:
+    if not shapes.size or shapes.flat[shapes.argmax()] <= MAX_SAMPLE_SIZE ** (1 / shapes.shape[1]) - 1:
+        return
     require(
         np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) <= MAX_SAMPLE_SIZE,
         lambda i: f"a sample of shape {tuple(map(int, shapes[i]))} is over the limit of {MAX_SAMPLE_SIZE:,} elements",
@@ -125,9 +128,9 @@ class Call:
         given = self.option(name, default)
         if isinstance(given, DataNode):
             return self.numbers(self.value(given), name, lengths)
-        row = np.asarray(given).reshape(1, -1)
-        _check_length(name, row.shape[1], lengths)
-        return (row.astype(np.float32) if row.dtype.kind == "f" else row).astype(np.float64).repeat(self.size, axis=0)
+        rows = _repeated(self.size, *(given if isinstance(given, list | tuple) else [given]))
+        _check_length(name, rows.shape[1], lengths)
+        return rows
 
     def scalars(self, name: str, default: Any = None) -> Array:
         """An argument, constant or not, as a float64 for each sample."""
@@ -136,6 +139,14 @@ class Call:
     def uniform(self, counts: Array | int, stream: int = 0) -> Array:
         """For each sample in turn, so many numbers in [0, 1). They depend on the seed and that sample's place alone."""
         return keys.uniform(keys.combine(self._seed, stream, self.selection.keys), np.full(self.size, counts))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _repeated(count: int, *numbers: Any) -> Array:
+    row = np.array(numbers).reshape(1, -1)
+    return read_only(
+        (row.astype(np.float32) if row.dtype.kind == "f" else row).astype(np.float64).repeat(count, axis=0)
+    )
 
 
 def _check_length(name: str, length: int, lengths: Sequence[int] | None) -> None:

@@ -127,5 +127,8 @@ def _seen_through(argument: Parameter | Position, window: Window) -> Parameter |
     start, step = window.start[:, axis], window.step[:, axis]
     if isinstance(argument, Position):
         return Position(axis, argument.start + argument.step * start, argument.step * step)
-    indices = start[:, None] + step[:, None] * np.arange(max(window.shapes[:, axis].max(), 1))
+    length = max(window.shapes[:, axis].max(), 1)
+    if length == argument.values.shape[1] and not np.count_nonzero(start | step - 1):
+        return Parameter(argument.values, axis)
+    indices = start[:, None] + step[:, None] * np.arange(length)
     return Parameter(np.take_along_axis(argument.values, indices.clip(0, argument.values.shape[1] - 1), axis=1), axis)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from headrace.errors import SampleError
-from headrace.jpeg_layout import LANE_COLUMNS, SOUND
+from headrace.jpeg_layout import LANE_COLUMNS, SOUND, UNUSUAL
 from headrace.kernels import gpu, huffman, jpeg_pixels
 from headrace.kernels.language import INTERPRETED
 from headrace.pipeline.cpu_executor import CpuExecutor
@@ -22,6 +22,7 @@ from headrace.types import Array
 LANES, DCT_BLOCKS, PIXELS = (2048, 2048, 2**15) if INTERPRETED else (128, 32, 512)
 # A wrong guess takes some hundreds of bytes to fall into step. Shorter lanes need more rounds, and so more work in all.
 LANE_BYTES = 256
+_CAUSES = DAMAGE | {UNUSUAL: "the JPEG's header is damaged: a Huffman table is missing or invalid"}
 _LIBRARY_COST = 32  # decoding a byte of pixels, against copying one
 
 
@@ -78,14 +79,17 @@ class GpuDecoding:
         self._verdicts = on_host, compute.record()
         compute.run(partial(make_pixels, step.out.data))
 
+    def verdicts(self) -> Array:
+        """On each of the Triton decoder's samples. This waits for the batch's Huffman decoding, and no more."""
+        if not self._verdicts:
+            return np.empty(0, np.int32)
+        on_host, ready = self._verdicts
+        ready.synchronize()
+        return on_host.numpy().view(np.int32)
+
     def check(self) -> None:
-        """Raise the error of the first damaged scan. This waits for the batch's Huffman decoding, and no more."""
-        if self._scans and self._verdicts:
-            on_host, ready = self._verdicts
-            ready.synchronize()
-            verdicts = on_host.numpy().view(np.int32)
-            for place in np.flatnonzero(verdicts > SOUND).tolist():
-                cause = DAMAGE.get(
-                    verdicts[place], "the JPEG's header is damaged: a Huffman table is missing or invalid"
-                )
-                raise self._step.value.blame(SampleError(int(self._scans.samples[place]), cause))
+        """Raise the error of the first damaged scan."""
+        verdicts = self.verdicts()
+        if self._scans and len(damaged := np.flatnonzero(verdicts > SOUND)):
+            error = SampleError(int(self._scans.samples[damaged[0]]), _CAUSES[verdicts[damaged[0]]])
+            raise self._step.value.blame(error)

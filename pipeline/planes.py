@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from headrace import types
+from headrace.compiling import brief
 from headrace.kernels import program, table
 from headrace.pipeline.buffers import Placement
 from headrace.pipeline.fusion import Fusion, Load, Operation
@@ -23,6 +25,27 @@ def _extended(array: Array, value: int) -> Array:
     return result
 
 
+@brief
+def _meet(window: Array, stored: Array, offsets: Array, found: Array) -> None:
+    """From a window's start, step and shapes, and the strides, low and high that are `stored`, find its own three."""
+    for sample in range(len(offsets)):
+        missed = False
+        for axis in range(window.shape[2]):
+            start, step, size = window[0, sample, axis], window[1, sample, axis], window[2, sample, axis]
+            below, above = stored[1, sample, axis] - start, stored[2, sample, axis] - start
+            nearest, farthest = (-above, -below) if step < 0 else (below, above)
+            if step:
+                low, high = max(-(-nearest // abs(step)), 0), min(farthest // abs(step), size - 1)
+            else:
+                low, high = 0, size - 1 if below <= 0 <= above else -1
+            missed |= low > high
+            offsets[sample] += (step * low - below) * stored[0, sample, axis]
+            found[0, sample, axis] = step * stored[0, sample, axis]
+            found[1, sample, axis], found[2, sample, axis] = low, high
+        for axis in range(found.shape[2] if missed else 0):
+            found[1, sample, axis], found[2, sample, axis] = 0, -1
+
+
 @dataclass
 class _Access:
     """A load in the kernel's own coordinates: indices from `low` to `high` are in memory, and `low` is at `offsets`."""
@@ -34,20 +57,10 @@ class _Access:
 
     @classmethod
     def of(cls, load: Load, placement: Placement) -> "_Access":
-        window, axes = load.window, load.window.axes
-        strides, below = placement.strides[:, axes], placement.low[:, axes] - window.start
-        above = placement.high[:, axes] - window.start
-        backwards, pace = window.step < 0, np.maximum(np.abs(window.step), 1)
-        low = np.maximum(-(np.where(backwards, above, -below) // pace), 0)
-        high = np.where(backwards, -below, above) // pace
-        repeats = (window.step == 0) & (low == 0) & (high >= 0)
-        high = np.where(repeats, window.shapes - 1, np.minimum(high, window.shapes - 1))
-        missed = ((low > high) | ((window.step == 0) & ~repeats)).any(axis=1)
-        low[missed], high[missed] = 0, -1
-        offsets = placement.offsets + ((window.step * low - below) * strides).sum(axis=1)
-        high = _extended(high, 0)
-        high[missed, _NONE] = -1
-        return cls(offsets, _extended(strides * window.step, 0), _extended(low, 0), high)
+        window, stored = load.window, np.array([placement.strides, placement.low, placement.high])
+        offsets, found = placement.offsets.copy(), np.zeros((3, len(window.shapes), len(window.axes) + 1), np.int64)
+        _meet(np.array([window.start, window.step, window.shapes]), stored.take(window.axes, 2), offsets, found)
+        return cls(offsets, *found)
 
 
 class Planes:
@@ -71,8 +84,10 @@ class Planes:
                 case Load():
                     self._write_load(operation, self.rows[:, start:end])
                 case Parameter(values, axis):
-                    indices = 0 if axis is None else np.minimum(self._indices(axis), values.shape[1] - 1)
-                    self.rows[:, start:end] = table.words(values)[self._sample[:, None], indices]
+                    words = table.words(values)[self._sample]
+                    indices = np.minimum(self._indices(_NONE if axis is None else axis), values.shape[1] - 1)
+                    outer = axis in self._outer
+                    self.rows[:, start:end] = np.take_along_axis(words, indices, 1) if outer else words.take(indices, 1)
                 case Position():
                     self._write_position(operation, self.rows[:, start:end])
 
@@ -113,9 +128,12 @@ class Planes:
         self._outer = [axis for axis in range(rank) if axis not in (self._y, self._x, self._channel)]
         counts = self._shapes[:, self._outer].prod(axis=1) * self._shapes.all(axis=1)
         self.bounds = bounds_of(counts)
+        self._index: dict[int, Array] = {}
+        self._sample: Any = slice(None)  # as for images, which spares many copies
+        if not self._outer and self.bounds[-1] == len(counts):
+            return
         self._sample = np.repeat(np.arange(len(counts)), counts)
         rest = np.arange(self.bounds[-1]) - self.bounds[self._sample]
-        self._index = {}
         for axis in reversed(self._outer):
             rest, self._index[axis] = np.divmod(rest, self._shapes[self._sample, axis])
 
@@ -134,7 +152,7 @@ class Planes:
     def _write_load(self, load: Load, rows: Array) -> None:
         access, sample = self._accesses[load], self._sample
         strides, low, high = access.strides[sample], access.low[sample], access.high[sample]
-        offsets = access.offsets[sample, None]
+        offsets = access.offsets[sample][:, None]
         for axis in (*self._outer, self._channel):  # Outside the source any pixel will do, so take the nearest.
             first, last = low[:, axis, None], high[:, axis, None]
             offsets = offsets + np.maximum(np.minimum(self._indices(axis), last) - first, 0) * strides[:, axis, None]

@@ -1,7 +1,7 @@
 """Crops, flips and transposes: one coordinate map for each axis, which any chain of them folds into."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,12 +22,12 @@ class Window:
 
     @classmethod
     def box(cls, shapes: Array, start: Array | None = None) -> "Window":
-        start = np.zeros_like(shapes) if start is None else start
-        return cls(tuple(range(shapes.shape[1])), start, np.ones_like(shapes), shapes)
+        start = np.zeros(shapes.shape, np.int64) if start is None else start
+        return cls(tuple(range(shapes.shape[1])), start, np.zeros(shapes.shape, np.int64) + 1, shapes)
 
     def then(self, inner: "Window") -> "Window":
         """This window onto what `inner` shows, as one onto `inner`'s source."""
-        start, step = inner.start[:, self.axes], inner.step[:, self.axes]
+        start, step = inner.start.take(self.axes, 1), inner.step.take(self.axes, 1)
         axes = tuple(inner.axes[axis] for axis in self.axes)
         return Window(axes, start + step * self.start, step * self.step, self.shapes)
 
@@ -35,7 +35,7 @@ class Window:
         """This window with new maps for some axes."""
         starts, steps, shapes = self.start.copy(), self.step.copy(), self.shapes.copy()
         starts[:, axes], steps[:, axes], shapes[:, axes] = start, step, size
-        return replace(self, start=starts, step=steps, shapes=shapes)
+        return Window(self.axes, starts, steps, shapes)
 
     def flipped(self, axis: int, flags: Array | bool) -> "Window":
         start, step, size = self.start[:, axis], self.step[:, axis], self.shapes[:, axis]
@@ -43,12 +43,13 @@ class Window:
 
     def transposed(self, order: Sequence[int]) -> "Window":
         axes = tuple(self.axes[axis] for axis in order)
-        return Window(axes, self.start[:, order], self.step[:, order], self.shapes[:, order])
+        return Window(axes, self.start.take(order, 1), self.step.take(order, 1), self.shapes.take(order, 1))
 
     def reach(self, source_shapes: Array) -> tuple[Array, Array]:
         """The lowest and highest index of the source that is read, on each of its axes. Empty only if the source is."""
-        order = np.argsort(self.axes).tolist()
-        first, last = self.start[:, order], (self.start + self.step * np.maximum(self.shapes - 1, 0))[:, order]
+        order = [self.axes.index(axis) for axis in range(len(self.axes))]
+        first = self.start.take(order, 1)
+        last = (self.start + self.step * np.maximum(self.shapes - 1, 0)).take(order, 1)
         return clipped(np.minimum(first, last), np.maximum(first, last), source_shapes)
 
 
@@ -58,6 +59,7 @@ def clipped(low: Array, high: Array, extents: Array) -> tuple[Array, Array]:
 
 
 def dense_strides(shapes: Array) -> Array:
-    strides = np.ones_like(shapes)
-    strides[:, :-1] = np.cumprod(shapes[:, :0:-1], axis=1)[:, ::-1]
+    strides = np.ones(shapes.shape, np.int64)
+    for axis in range(shapes.shape[1] - 1, 0, -1):  # NumPy is slow along a short axis.
+        strides[:, axis - 1] = strides[:, axis] * shapes[:, axis]
     return strides

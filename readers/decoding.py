@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from headrace.compiling import brief
 from headrace.errors import DataError, SampleError, require
 from headrace.jpeg_layout import SOUND
 from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder
@@ -70,11 +71,27 @@ class Pictures:
             for sample in unended[entries.verdicts(unended) != SOUND].tolist():
                 raise SampleError(sample, _CUT_SHORT)
         self.shapes = np.full((len(headers), 3), channels)
-        self.shapes[:, :2] = self.swapped(sizes)
+        self.shapes[:, :2] = np.where(headers[:, ORIENTATION, None] >= 5, sizes[:, ::-1], sizes)
 
-    def swapped(self, pairs: Array) -> Array:
-        """(y, x) pairs of the stored pictures as pairs of the upright ones, or the reverse."""
-        return np.where(self.headers[:, [ORIENTATION]] >= 5, pairs[:, ::-1], pairs)
+
+@brief
+def _lay_out(
+    headers: Array, channels: int, wanted: Array, start: Array, end: Array, sizes: Array, firsts: Array, strides: Array
+) -> None:
+    """From the lowest and highest upright pixels that are `wanted`, find the stored regions, and how they lie."""
+    for sample in range(len(headers)):
+        orientation, step, firsts[sample] = headers[sample, ORIENTATION], channels, 0
+        for axis in (1, 0):
+            upright, extent = axis ^ (orientation >= 5), headers[sample, HEIGHT + axis]
+            low, high, backwards = wanted[0, sample, upright], wanted[1, sample, upright], _BACKWARDS[orientation, axis]
+            first, last = (extent - 1 - high, extent - low) if backwards else (low, high + 1)
+            # libjpeg-turbo upsamples chroma more crudely in a very narrow region than in the whole picture.
+            start[sample, axis] = min(first, max(extent - axis * _NARROWEST, 0))
+            end[sample, axis] = max(last, min(start[sample, axis] + axis * _NARROWEST, extent))
+            firsts[sample] += ((last - 1 if backwards else first) - start[sample, axis]) * step
+            strides[sample, upright] = -step if backwards else step
+            step *= end[sample, axis] - start[sample, axis]
+        sizes[sample] = step
 
 
 class Regions:
@@ -86,20 +103,11 @@ class Regions:
 
     def __init__(self, pictures: Pictures, low: Array, high: Array, visits: Visits, route: Route) -> None:
         self._pictures = pictures
-        backwards, stored = _BACKWARDS[pictures.headers[:, ORIENTATION]], pictures.stored
-        low, high = pictures.swapped(low), pictures.swapped(high)
-        start, end = np.where(backwards, stored - 1 - high, low), np.where(backwards, stored - low, high + 1)
-        # libjpeg-turbo upsamples chroma more crudely in a very narrow region than in the whole picture.
-        self._start, self._end = start.copy(), end.copy()
-        self._start[:, 1] = np.minimum(start[:, 1], np.maximum(stored[:, 1] - _NARROWEST, 0))
-        self._end[:, 1] = np.maximum(end[:, 1], np.minimum(self._start[:, 1] + _NARROWEST, stored[:, 1]))
-        extents = self._end - self._start
-        steps = np.full((len(low), 2), pictures.channels)
-        steps[:, 0] *= extents[:, 1]
-        self.sizes = steps[:, 0] * extents[:, 0]
-        self.firsts = ((np.where(backwards, end - 1, start) - self._start) * steps).sum(axis=1)
+        self._start, self._end = np.empty((2, len(low), 2), np.int64)
+        self.sizes, self.firsts = np.empty((2, len(low)), np.int64)
         self.strides = np.ones((len(low), 3), np.int64)
-        self.strides[:, :2] = pictures.swapped(np.where(backwards, -steps, steps))
+        results = self._start, self._end, self.sizes, self.firsts, self.strides
+        _lay_out(pictures.headers, pictures.channels, np.array([low, high]), *results)
         self.seeker: CropSeeker | None = None
         seekable = pictures.headers[:, jpeg_header.SEEKABLE] == 1
         by_triton = seekable & (route is Route.TRITON)

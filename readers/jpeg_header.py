@@ -183,4 +183,4 @@ def parse(data: Array, offsets: Array, lengths: Array) -> Array:
 
 def mcu_grid(headers: Array) -> Array:
     """The rows and columns of MCUs in each picture."""
-    return -(-headers[:, HEIGHT : WIDTH + 1] // headers[:, MCU_HEIGHT : MCU_WIDTH + 1])
+    return np.array([-(-headers[:, HEIGHT + axis] // headers[:, MCU_HEIGHT + axis]) for axis in range(2)]).T

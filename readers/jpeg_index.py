@@ -22,6 +22,7 @@ VERSION = 1
 CHECKSUM, FILE_HASH, VERDICT, HEAD = range(4)
 MAX_LENGTH = 2**25  # of a file, since positions have 28 bits
 MIN_LENGTH = 2**12  # Below this, setting up the tables costs more than seeking saves.
+_PERCENT = 3
 _KEY_WORDS = 2  # that the cache spends on each entry
 
 DAMAGE = {
@@ -139,7 +140,7 @@ class Entries:
         self._checked = np.empty(0, np.int64) if files.checked is None else files.checked
         lengths, seekable, mcus = files.shapes[:, 0], headers[:, SEEKABLE] == 1, mcu_grid(headers).prod(axis=1)
         self.worth_keeping = seekable & (lengths >= MIN_LENGTH) & (lengths < MAX_LENGTH)
-        self.strides = np.maximum(-(-mcus // np.maximum(lengths * 3 // 800 - HEAD - _KEY_WORDS, 1)), 1)
+        self.strides = np.maximum(-(-mcus // np.maximum(lengths * _PERCENT // 800 - HEAD - _KEY_WORDS, 1)), 1)
         self.bounds = bounds_of(HEAD + seekable * -(-mcus // self.strides))
         self.words = np.empty(self.bounds[-1], np.int64)
         self.words[self.bounds[:-1] + VERDICT] = UNKNOWN

@@ -30,7 +30,7 @@ from headrace.readers.jpeg_header import (
 )
 from headrace.readers.jpeg_index import HEAD, VERDICT, Entries, read_point
 from headrace.readers.samples import Share
-from headrace.readers.words import RUN, store_word
+from headrace.readers.words import RUN, prefetch, store_word
 from headrace.types import Array
 
 _BYTES, _LANES, _BLOCKS = range(3)  # columns of what a picture needs
@@ -155,25 +155,25 @@ def _add_lanes(
     picture: Array, data: Array, lanes: Array, used: Array,
 ) -> int:  # fmt: skip
     """Add the MCUs from `mcu` to `end`, whose bytes are from `at` to `limit`. Returns a verdict."""
-    piece = picture[layout.LANE_BYTES]
+    piece, blocks = picture[layout.LANE_BYTES], picture[layout.MCU_BLOCKS]
     while True:
-        last, start = min(end, (mcu // interval + 1) * interval), used[_BYTES]
+        last, start = end if end <= interval else min(end, (mcu // interval + 1) * interval), used[_BYTES]
         at, size = unstuff(record, at, limit, data, start, len(data) - _SPARE)
         store_word(data, size, np.uint64(0))
-        count = max(-((start - size) // piece), 1) if picture[layout.GUESSED_LANES] else 1
-        if used[_LANES] + count > len(lanes):
+        count, first = max(-((start - size) // piece), 1) if picture[layout.GUESSED_LANES] else 1, used[_LANES]
+        if first + count > len(lanes):
             return ENDS_EARLY
         for index in range(count):
-            lane, bits = lanes[used[_LANES] + index], 8 * (size - start - index * piece)
+            lane, bits = lanes[np.uint64(first + index)], 8 * (size - start - index * piece)
             lane[layout.PICTURE] = number
             lane[layout.WORD] = (start + index * piece) >> 2
             lane[layout.LIMIT] = bits = min(bits, 2**30)
             lane[layout.STOP] = bits + 1 if index == count - 1 else 8 * piece
-            lane[layout.END_BLOCK] = last * picture[layout.MCU_BLOCKS]
-            lane[layout.ENTRY], lane[layout.BLOCK] = 16 * bit, mcu * picture[layout.MCU_BLOCKS]
+            lane[layout.END_BLOCK] = last * blocks
+            lane[layout.ENTRY], lane[layout.BLOCK] = 16 * bit, mcu * blocks
             lane[layout.DC], lane[layout.DC + 1], lane[layout.DC + 2] = dc[0], dc[1], dc[2]
             lane[layout.WALKED], lane[layout.PREDECESSORS] = -1, index
-        used[_BYTES], used[_LANES] = (size + 3) & -4, used[_LANES] + count
+        used[_BYTES], used[_LANES] = (size + 3) & -4, first + count
         if last == end:
             return SOUND
         at, bit, mcu = after_restart(record, at, mcu // interval), 0, last
@@ -194,7 +194,12 @@ def _write_picture(
     stride, end = (mcus, mcus) if guessed else (stride, box_end)
     for row in range(picture[layout.BOX_ROWS]):
         first, done = _points_of(picture, row, stride, done)
+        below = _points_of(picture, row + 1, stride, done)[0] - first
         for point in range(first, done):
+            if not guessed and point + below < len(points):  # The processor cannot foresee the jump to the next row.
+                at = read_point(points[point + below], header, dc)[0]
+                for line in range(5):
+                    prefetch(record, at + 64 * line)
             limit = header[END] if guessed else _end_of(points, point + 1, header, dc)
             at, bit = read_point(0 if guessed else points[point], header, dc)
             mcu, last = point * stride, min((point + 1) * stride, end)

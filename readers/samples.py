@@ -54,7 +54,7 @@ class Dataset(Protocol):
 def bounds_of(sizes: Array) -> Array:
     """Where pieces of these sizes start when laid end to end, and last, where they end."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=bounds[1:])
     return bounds
 
 

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace.compiling import brief
 from headrace.errors import SampleError
 from headrace.jpeg_layout import SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_splice
-from headrace.readers.jpeg_header import COMPONENTS, HEIGHT, KEY, MCU_HEIGHT, MCU_WIDTH, TABLE_PAIRS, WIDTH, mcu_grid
+from headrace.readers.jpeg_header import COMPONENTS, HEIGHT, KEY, MCU_HEIGHT, TABLE_PAIRS
 from headrace.readers.jpeg_index import DAMAGE, MAX_LENGTH, Entries
 from headrace.readers.samples import Samples, Share, bounds_of
 from headrace.types import Array
@@ -96,19 +97,32 @@ class Seeker:
             self.cache.add(self.keys[built], entries, damaged, self._found.sources[built], patience)
 
 
+@brief
+def _cover(headers: Array, start: Array, end: Array, boxes: Array, corners: Array, skipped: Array) -> None:
+    """Each region's box of MCUs as `jpeg_splice.splice` takes it, its corner, and the share of MCUs that it saves."""
+    for sample in range(len(headers)):
+        box, mcus, columns = boxes[sample], 1, 1
+        for axis in range(2):
+            size, mcu = headers[sample, HEIGHT + axis], headers[sample, MCU_HEIGHT + axis]
+            margin = mcu > 8  # Smooth upsampling reads the next chroma sample.
+            box[axis] = max(start[sample, axis] - margin, 0) // mcu
+            box[2 + axis] = -(-min(end[sample, axis] + margin, size) // mcu)
+            corners[sample, axis] = box[axis] * mcu
+            box[4 + axis] = min(box[2 + axis] * mcu, size) - corners[sample, axis]
+            columns = -(-size // mcu)
+            mcus *= columns
+        # Without a splice, the decoder must get through all that comes before the region's last row.
+        skipped[sample] = (box[2] * columns - (box[2] - box[0]) * (box[3] - box[1])) / max(mcus, 1)
+
+
 class CropSeeker(Seeker):
     """For decoding the regions from `start` to `end`. If it is not `used`, it only reports known damage."""
 
     def __init__(self, files: Samples, headers: Array, start: Array, end: Array, visits: Visits, used: bool) -> None:
         super().__init__(files, headers)
-        sizes, mcu, grid = headers[:, HEIGHT : WIDTH + 1], headers[:, MCU_HEIGHT : MCU_WIDTH + 1], mcu_grid(headers)
-        margin = mcu > 8  # Smooth upsampling reads the next chroma sample.
-        first, last = np.maximum(start - margin, 0) // mcu, -(-np.minimum(end + margin, sizes) // mcu)
-        self.corners = first * mcu
-        self.boxes = np.column_stack([first, last, np.minimum(last * mcu, sizes) - self.corners])
-        # Without a splice, the decoder must get through all that comes before the region's last row.
-        rows, columns = (last - first).T
-        skipped = (last[:, 0] * grid[:, 1] - rows * columns) / np.maximum(grid.prod(axis=1), 1)
+        self.boxes, self.corners = np.empty((len(headers), 6), np.int64), np.empty((len(headers), 2), np.int64)
+        _cover(headers, start, end, self.boxes, self.corners, skipped := np.empty(len(headers)))
+        rows = self.boxes[:, 2] - self.boxes[:, 0]
         # A process's first batch does without, so that it does not wait for the splicer to compile as well.
         self._wanted = (used and next(_batches) > 0) & pays(files.shapes[:, 0], skipped, rows)
         seen = self.cache.seen_before(self.keys, visits.number) | visits.is_repeat

@@ -46,12 +46,25 @@ def copy_until_ff(_: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
     """Copy `RUN` bytes, and return how many of them come before the first 0xFF."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        run = builder.load(_word_at(context, builder, source, *values[2:], _BYTES), align=1)
-        builder.store(run, _word_at(context, builder, target, *values[:2], _BYTES), align=1)
+        run = builder.load(_word_at(context, builder, source, values[2], values[3], _BYTES), align=1)
+        builder.store(run, _word_at(context, builder, target, values[0], values[1], _BYTES), align=1)
         found = builder.bitcast(builder.icmp_unsigned("==", run, _BYTES([0xFF] * RUN)), ir.IntType(RUN))
         return builder.zext(builder.cttz(found, cgutils.false_bit), _WORD)
 
     return numba.int64(target, numba.int64, source, numba.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, data: Any, at: Any) -> Any:
+    """Ask for a byte's cache line. Any index is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        byte, flag = builder.gep(context.make_array(data)(context, builder, values[0]).data, values[1:]), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [byte, flag(0), flag(3), flag(1)])
+
+    return numba.void(data, numba.int64), generate
 
 
 @inlined

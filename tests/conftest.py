@@ -4,8 +4,17 @@ import threading
 import pytest
 import torch
 
+from headrace.fn import decoders
 from headrace.readers.caffe import write_encoded
 from tests.support import BUILT, INTERPRETED, encode, picture
+
+
+def pytest_addoption(parser):
+    parser.addoption("--decoder", choices=["nvimgcodec", "triton"], help="the default for device='mixed'")
+
+
+def pytest_configure(config):
+    decoders.DEFAULT_DECODER = config.getoption("decoder") or decoders.DEFAULT_DECODER
 
 
 def pytest_collection_modifyitems(items):

@@ -1,4 +1,4 @@
-"""Feeds mutated files and forged entries to the header parser, the indexer and the splicer.
+"""Feeds mutated files and forged entries to the header parser, the indexer, the splicer and the GPU's staging.
 
 NUMBA_BOUNDSCHECK=1 python -m tests.fuzz_jpeg ROUNDS [SEED]
 """
@@ -9,8 +9,10 @@ from collections import Counter
 import numba
 import numpy as np
 
+from headrace.jpeg_layout import SOUND, UNKNOWN
 from headrace.readers import jpeg_header, jpeg_splice
-from headrace.readers.jpeg_index import HEAD, Entries
+from headrace.readers.jpeg_index import HEAD, VERDICT, Entries
+from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.samples import Samples
 from headrace.readers.words import load_word
 from tests.jpeg_forms import random_jpeg
@@ -50,7 +52,10 @@ def attempt(random, data):
     box = np.array([[*start, *random.integers(start + 1, grid + 1), 8, 8]])
     scratch = np.empty(jpeg_splice.room_needed(files.shapes[:, 0]), np.uint8)
     spliced = jpeg_splice.splice(entries, first, box, scratch)[1] > 0  # whatever the verdict, as with a forged one
-    return f"verdict {entries.verdicts(first)[0]}, {'forged' if forged else 'own'} points, spliced: {spliced}"
+    verdict, entries[0][VERDICT] = entries[0][VERDICT], random.choice([SOUND, UNKNOWN])
+    scans = Scans(entries, first, box, np.zeros((1, 5), np.int64), 4, int(random.choice([4, 256])))
+    scans.write(np.empty(scans.nbytes, np.uint8), lambda work, _: work(0, 1))
+    return f"verdict {verdict}, {'forged' if forged else 'own'} points, spliced: {spliced}"
 
 
 def main(rounds, seed=0):

@@ -43,6 +43,22 @@ def with_sampling(across, down, height, width, seed, **options):
     return assemble([(marker, frame + body[8:] if marker in (0xC0, 0xC1) else body) for marker, body in header], coded)
 
 
+def with_factors(factors, height, width, seed):
+    """Any blocks across and down for each component, as a grey picture's blocks under another header."""
+    mcus = -(-height // (8 * max(down for _, down in factors))) * -(
+        -width // (8 * max(across for across, _ in factors))
+    )
+    blocks = mcus * sum(across * down for across, down in factors)
+    header, coded = segments(encode(picture(8, 8 * blocks, 1, seed) // 16 + 120))
+    components = [(number + 1, across << 4 | down, 0) for number, (across, down) in enumerate(factors)]
+    copies = [(0xC4, bytes([body[0] | 1]) + body[1:]) for marker, body in header if marker == 0xC4]
+    bodies = {
+        0xC0: struct.pack(">BHHB", 8, height, width, 3) + bytes(itertools.chain(*components)),
+        0xDA: bytes([3, 1, 0x00, 2, 0x11, 3, 0x01, 0, 63, 0]),
+    }
+    return assemble([*copies, *((marker, bodies.get(marker, body)) for marker, body in header)], coded)
+
+
 def random_jpeg(random, largest=150):
     height, width = random.integers(1, largest, 2).tolist()
     seed, form = int(random.integers(1000)), random.integers(9)

@@ -211,6 +211,8 @@ def test_mutated_files_decode_or_raise(capfd):
         (lambda fn, t, x: fn.decoders.image_random_crop(x, random_area=(1, 0.5)), "random_area"),
         (lambda fn, t, x: fn.decoders.image(x, use_fast_idct=True), "use_fast_idct=True is not supported"),
         (lambda fn, t, x: fn.decoders.image(x, output_type=t.YCbCr), "YCbCr is not supported"),
+        (lambda fn, t, x: fn.decoders.image(x, decoder="triton"), "needs device='mixed'"),
+        (lambda fn, t, x: fn.decoders.image(x, device="mixed", decoder="fast"), "'nvimgcodec', 'triton'"),
         (lambda fn, t, x: fn.decoders.image(x, device="gpu"), "'cpu', 'mixed'"),
         (lambda fn, t, x: fn.decoders.image(fn.cast(x, dtype=t.FLOAT)), "bytes of files"),
         (lambda fn, t, x: fn.resize(x, size=3), "is it still encoded"),

@@ -49,6 +49,7 @@ def every_kernel(fn, _, jpegs, volumes):
     padded = {"pad_output": True, "out_of_bounds_policy": "pad", "output_layout": "HWC"}
     return [
         images,
+        *(fn.decoders.image(jpegs, device="mixed", decoder="triton", output_type=to) for to in (types.RGB, types.GRAY)),
         fn.crop_mirror_normalize(resized, **normalized),
         fn.crop_mirror_normalize(resized, dtype=types.BFLOAT16, **normalized, **padded),
         fn.crop_mirror_normalize(images, dtype=types.FLOAT16, **normalized),
@@ -72,10 +73,10 @@ def test_every_kernel_compiles_without_spills(monkeypatch, tmp_path, jpegs, arch
     kernels = []
     monkeypatch.setattr(triton.runtime.driver, "_active", AbsentGpu(architecture))
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: InterpretedDevice())
-    monkeypatch.setattr(gpu, "launch", lambda *launch: kernels.append(gpu.compile_ahead(*launch)))
+    monkeypatch.setattr(gpu, "start", lambda kernel, _, *given: kernels.append(kernel.warmup(*given, grid=(1,))))
     build(every_kernel, as_bytes(jpegs[:4]), torch.zeros(4, 3, 4, 5, 2)).run()
-    assert len(kernels) >= 9
-    for kernel in kernels:
+    assert len(kernels) >= 9 + 2 * 6
+    for kernel in set(kernels):
         assert kernel.asm["cubin"]
         (source := tmp_path / "kernel.ptx").write_text(kernel.asm["ptx"])
         target = re.search(r"\.target (\w+)", kernel.asm["ptx"])[1]

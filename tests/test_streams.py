@@ -1,5 +1,6 @@
 """The real GPU executor, on streams that delay and reorder whatever the events allow."""
 
+import contextlib
 import sys
 from collections import deque
 from concurrent.futures import Executor, Future
@@ -8,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 
+from headrace.errors import DataError
 from headrace.pipeline import pipeline, scheduler
 from headrace.pipeline.devices import ImmediateStream, InterpretedDevice
-from tests.support import INTERPRETED, build
+from tests.support import INTERPRETED, as_bytes, build, encode
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not INTERPRETED, reason="the double needs Triton's interpreter")]
 
@@ -55,7 +57,8 @@ class LazyStream(ImmediateStream):
 
 class LazyDevice(InterpretedDevice):
     def __init__(self, eager, removed):
-        self.place, self.waits, self.removed = torch.device("cpu"), set(), removed
+        super().__init__()
+        self.waits, self.removed = set(), removed
         self.copy, self.compute, self.user = (
             LazyStream(self, name, name == eager) for name in ("copy", "compute", "user")
         )
@@ -65,6 +68,9 @@ class LazyDevice(InterpretedDevice):
         wait = waiter, sys._getframe(2).f_code.co_name
         self.waits.add(wait)
         return wait == self.removed
+
+    def pinned(self, size):
+        return torch.zeros(size, dtype=torch.uint8)
 
     def current(self):
         return self.user
@@ -79,11 +85,16 @@ class InlinePlanner(Executor):
         return future
 
 
-def is_right(monkeypatch, eager, removed=None):
-    """Whether a user who only queues work, and looks at none of it until the end, gets every batch."""
+def lazy_device(monkeypatch, eager, removed):
     device = LazyDevice(eager, removed)
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: device)
     monkeypatch.setattr(scheduler, "ThreadPoolExecutor", lambda *_: InlinePlanner())
+    return device
+
+
+def is_right(monkeypatch, eager, removed=None):
+    """Whether a user who only queues work, and looks at none of it until the end, gets every batch."""
+    device = lazy_device(monkeypatch, eager, removed)
     data = np.arange(1, 9 * 2 * 6 + 1, dtype=np.int32).reshape(9, 2, 2, 3, 1)
 
     def graph(fn, _):
@@ -111,3 +122,14 @@ def test_every_schedule_gives_the_right_batches(monkeypatch, eager):
 @pytest.mark.parametrize("removed", WAITS, ids=str)
 def test_each_wait_is_needed(monkeypatch, removed):
     assert not all(is_right(monkeypatch, eager, removed)[0] for eager in SCHEDULES)
+
+
+@pytest.mark.parametrize("removed", [None, ("host", "verdicts")], ids=str)
+def test_the_triton_decoder_waits_for_its_verdicts_at_hand_over_and_not_before(monkeypatch, removed):
+    device, file = lazy_device(monkeypatch, None, removed), encode(np.zeros((8, 8, 1), np.uint8))
+    graph = lambda fn, _, x: fn.decoders.image(x, device="mixed", decoder="triton")
+    pipe = build(graph, as_bytes([file[:-5] + file[-2:]]))
+    pipe.scheduler.prefetch()
+    assert (device.compute.issued > 0, device.compute.done, device.copy.done) == (True, 0, 0)
+    with contextlib.nullcontext() if removed else pytest.raises(DataError, match="ends early"):
+        pipe.run()

@@ -46,7 +46,7 @@ class RandomCropArguments(Random, total=False):
 
 def rounded(numbers: Array) -> Array:
     """To the nearest integers, with halves away from zero."""
-    return np.trunc(numbers + np.copysign(0.5, numbers)).clip(-_FARTHEST, _FARTHEST).astype(np.int64)
+    return np.minimum(np.maximum(numbers + np.copysign(0.5, numbers), -_FARTHEST), _FARTHEST).astype(np.int64)
 
 
 def as_image(data: Value, four_axes: str = "FHWC") -> Value:
@@ -128,7 +128,7 @@ def random_window(call: Call, data: Value) -> Window:
     draws = call.uniform(2 * attempts + 2).reshape(call.size, -1, 2)
 
     area = (least + (most - least) * draws[:, 1:, 0]) * height * width
-    ratio = narrowest * (widest / narrowest) ** draws[:, 1:, 1]
+    ratio = narrowest * np.exp(np.log(widest / narrowest) * draws[:, 1:, 1])
     heights, widths = (np.maximum(rounded(np.sqrt(area * stretch)), 1) for stretch in (1 / ratio, ratio))
     ratio = (widths / heights).astype(np.float32)
     fits = (heights <= height) & (widths <= width) & (ratio >= narrowest) & (ratio <= widest)

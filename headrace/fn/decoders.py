@@ -18,6 +18,7 @@ from headrace.types import DALIDataType, DALIImageType
 
 __all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
 __getattr__ = missing_operators(__name__, __all__)
+DEFAULT_DECODER = "nvimgcodec"
 _decoder = operator(devices=("cpu", "mixed"))
 
 
@@ -111,7 +112,13 @@ def _decoded(call: Call, data: Value, colour: DALIImageType) -> Value:
         raise ArgumentError(f"the input must be the bytes of files, as flat uint8, not {data.dtype.label} {shape}")
     channels = 1 if colour is types.GRAY else 3
     pictures = Pictures(call.on_host(data).samples, channels, call.option("adjust_orientation", True))
-    route = Route.CPU if not call.on_gpu else Route.TRITON if call.option("decoder") == "triton" else Route.NVJPEG
+    route = (
+        Route.CPU
+        if not call.on_gpu
+        else Route.TRITON
+        if call.option("decoder", DEFAULT_DECODER) == "triton"
+        else Route.NVJPEG
+    )
     data = Decoded(pictures.shapes, types.UINT8, "HWC", call.on_gpu, pictures, call.visits(), route, call.blame)
     return view(data, Window.box(data.shapes).flipped(2, True)) if colour is types.BGR else data
 
