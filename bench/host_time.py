@@ -12,9 +12,10 @@ import numba
 import torch
 
 from bench.loaders import LOADERS, Job
-from bench.support import private_cache, settle
 from headrace.pipeline import pipeline
 from headrace.pipeline.devices import ImmediateStream, InterpretedDevice
+
+_PAUSE = 0.2  # seconds, for prefetching to end, so that the batches counted are the batches made
 
 
 class _IdleStream(ImmediateStream):
@@ -60,18 +61,15 @@ def _compiled_time() -> Iterator[list[float]]:
         yield seconds
 
 
-def host_time(job: Job, indexed: bool, epochs: int = 8) -> tuple[float, float]:
+def host_time(job: Job, epochs: int = 4) -> tuple[float, float]:
     """Microseconds an image on all threads, and at most how many of those hold the GIL."""
-    with private_cache(**({} if indexed else {"HEADRACE_CACHE_LIMIT": "0"})):
-        with mock.patch.object(pipeline, "choose_device", lambda *_: _IdleDevice()):
-            loader = LOADERS["headrace"](job)
-        for _ in range(6):
-            sum(1 for _ in loader())
-        settle()
-        with _compiled_time() as free:
-            start = time.process_time()
-            count = sum(len(images) for _ in range(epochs) for images in loader())
-            time.sleep(0.1)  # The batches that were prefetched before the start are made up for at the end.
-            total = time.process_time() - start
-        del loader
+    with mock.patch.object(pipeline, "choose_device", lambda *_: _IdleDevice()):
+        loader = LOADERS["headrace"](job)
+    sum(1 for _ in loader())
+    time.sleep(_PAUSE)
+    with _compiled_time() as free:
+        start = time.process_time()
+        count = sum(len(images) for _ in range(epochs) for images in loader())
+        time.sleep(_PAUSE)
+        total = time.process_time() - start
     return 1e6 * total / count, 1e6 * (total - sum(free)) / count

@@ -200,7 +200,7 @@ def unstuff(record: Array, at: int, end: int, bits: Array, size: int, most: int)
 def after_restart(record: Array, at: int, number: int) -> int:
     """The place after the marker at `at` if it is the one that ends interval `number`, or else a verdict, negated."""
     at = marker_code(record, at)
-    if at == len(record) or not 0xD0 <= record[at] <= 0xD7:
+    if at >= len(record) or not 0xD0 <= record[at] <= 0xD7:
         return -ENDS_EARLY
     return at + 1 if record[at] == 0xD0 + number % 8 else -BAD_RESTART
 

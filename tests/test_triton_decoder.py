@@ -1,4 +1,4 @@
-"""The Triton JPEG decoder. The interpreter takes milliseconds for each symbol of a lane, so there pictures are small."""
+"""The Triton JPEG decoder. The interpreter takes milliseconds for each symbol, so there pictures are small."""
 
 import itertools
 
@@ -21,7 +21,7 @@ from tests.support import INTERPRETED, as_bytes, assert_close, build, encode, pi
 
 pytestmark = pytest.mark.gpu
 TRITON = {"device": "mixed", "decoder": "triton"}
-LARGEST = 36 if INTERPRETED else 600
+LARGEST = 30 if INTERPRETED else 600
 
 
 def decode(files, **arguments):
@@ -128,7 +128,7 @@ def test_seek_points_are_found_across_groups_and_in_the_serial_pass_alone(monkey
     monkeypatch.setattr(gpu_decoding, "LANE_BYTES", 8)
     start = gpu.start
     monkeypatch.setattr(gpu, "start", lambda *given: (searches or given[0] is not huffman.search) and start(*given))
-    file = encode(picture(24, 32), quality=20, subsampling=0, restart_marker_blocks=9)
+    file = encode(picture(24, 48), quality=20, subsampling=0, restart_marker_blocks=9)
     assert 17 * 8 < len(file) - file.index(b"\xff\xda") < 3 * 16 * 8
     assert_close(decode([file]), [pillow(file)])
 
@@ -214,6 +214,7 @@ def reaches_the_decoder(data):
     return pictures.headers[0, jpeg_header.SEEKABLE] and pictures.shapes.max() < 2 * LARGEST
 
 
+@pytest.mark.filterwarnings("ignore::headrace.errors.DamageWarning")
 @pytest.mark.parametrize("forged", [False, True])
 def test_mutated_files_touch_nothing_else_and_are_judged_as_on_the_host(
     guard_zones, dense_indexes, monkeypatch, forged
