@@ -5,7 +5,7 @@ import os
 import warnings
 from pathlib import Path
 
-from headrace import __version__, demo, indexing
+from headrace import __version__, demo, doctor, indexing
 from headrace.errors import HeadraceError
 
 
@@ -40,6 +40,9 @@ def main() -> None:
     command = commands.add_parser("cache", help="show or clear the cache of JPEG seek indexes")
     command.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     command.set_defaults(run=lambda given: indexing.report(clear=given.action == "clear"))
+
+    command = commands.add_parser("doctor", help="check the GPU, Triton and the decoders, and say how to mend them")
+    command.set_defaults(run=lambda _: doctor.run())
 
     given = parser.parse_args()
     warnings.formatwarning = lambda message, *_: f"{message}\n"

@@ -2,7 +2,6 @@
 
 import colorsys
 import io
-import math
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
-from headrace import Pipeline, fn, pipeline_def, types
+from headrace import Pipeline, fn, pipeline_def, show, types
 from headrace.pipeline import DataNode
 from headrace.plugin.pytorch import DALIClassificationIterator
 from headrace.readers.caffe import write_encoded
@@ -69,15 +68,6 @@ def training_pipeline(database: str) -> tuple[DataNode, DataNode]:
     return images, labels
 
 
-def _contact_sheet(images: torch.Tensor, columns: int = 6) -> Image.Image:
-    tiles = (images + _MEAN).clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
-    pitch = tiles.shape[1] + 4
-    sheet = Image.new("RGB", (columns * pitch + 4, math.ceil(len(tiles) / columns) * pitch + 4), "white")
-    for index, tile in enumerate(tiles):
-        sheet.paste(Image.fromarray(tile), (4 + index % columns * pitch, 4 + index // columns * pitch))
-    return sheet
-
-
 def _device_name(pipe: Pipeline) -> str:
     device = pipe.scheduler.device
     if device and device.place.type == "cuda":
@@ -95,8 +85,7 @@ def run(folder: Path | None, sheet: Path, batches: int) -> None:
             loader = DALIClassificationIterator(pipe, reader_name="Reader")
             steps = chain.from_iterable(repeat(loader))
             print("Compiling kernels for the first batch; later runs find them cached.", flush=True)
-            images = next(steps)[0]["data"]
-            _contact_sheet(images[:24]).save(sheet)
+            show(next(steps), path=sheet)
             for _ in islice(steps, 2 * pipe.prefetch_queue_depth):  # What was prefetched meanwhile must not count.
                 pass
             start = time.perf_counter()

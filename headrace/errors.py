@@ -18,6 +18,10 @@ class DataError(HeadraceError):
     """A data set or one of its records is missing or damaged."""
 
 
+class FunctionError(HeadraceError):
+    """The user's own function raised an exception, which is this one's `__cause__`."""
+
+
 class DamageWarning(UserWarning):
     """A picture decodes, but shows signs of damage."""
 

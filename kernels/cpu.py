@@ -2,16 +2,17 @@
 
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from headrace.compiling import address_of, call_native, compiled, inlined, pointer
-from headrace.kernels import scalar
 from headrace.kernels.cpu_resample import TAP_WORDS, resample_band, scratch_needed, tap_loop, weigh
+from headrace.kernels.expression import int32, int64, load, stored, tensor
 from headrace.kernels.lanes import LANES
-from headrace.kernels.program import Program, in_memory, pixel_function
+from headrace.kernels.native import compile_loop
+from headrace.kernels.program import Program, in_memory, pixel
 from headrace.kernels.table import (
     HEIGHT,
     HIGH,
@@ -27,32 +28,30 @@ from headrace.kernels.table import (
     X_AXIS,
     Y_AXIS,
 )
-from headrace.kernels.tracing import compile_loop, on_scalars
 from headrace.types import Array
 
 _TILE = 1024  # pixels a side, which bounds the scratch memory
 _PITCH = _TILE + 2 * LANES  # floats in a row of a band; not a power of two, or the rows would share cache sets
 _FIRST_OUT = 3  # a row loop's arguments: the table's row, y, x, then a pointer per channel of the output and each read
+_ANYWHERE = -1  # in place of a tap loop
 _compiling = threading.Lock()
 
 
-@cache
+@lru_cache(maxsize=256)
 def _row_loop(program: Program) -> Any:
-    pixel, channels = on_scalars(pixel_function(program)), program.channels
+    channels = program.channels
+    reads = [read for _, read in program.reads for _ in range(program.lanes)]
 
-    def body(index: Any, row: Any, y: Any, x: Any, *pointers: Any) -> None:
-        values = [scalar.load(source + index) for source in pointers[channels:]]
-        results = pixel(row, y.to(scalar.int32), (x + index).to(scalar.int32), *values)
-        at = index * (program.pitch or scalar.load(row + OUT_X))
-        for channel in range(channels):
-            # Seen through one pointer, interleaved stores become shuffles and whole vectors.
-            target = pointers[0] + channel if program.pitch == channels else pointers[channel]
-            scalar.store(target + at, results[channel])
+    def body(index: Any, row: Any, y: Any, x: Any, *pointers: Any) -> list[tensor]:
+        operands = [at if read.anywhere else load(at + index) for read, at in zip(reads, pointers[channels:])]
+        results = pixel(program, row, y.to(int32), (x + index).to(int32), operands)
+        at = index * (program.pitch or load(row + OUT_X))
+        # Seen through one pointer, interleaved stores become shuffles and whole vectors.
+        targets = [pointers[0] + lane if program.pitch == channels else pointers[lane] for lane in range(channels)]
+        return [stored(target + at, result) for target, result in zip(targets, results)]
 
-    elements = [in_memory(program.dtype)]
-    elements += ["float32" if read.filters else in_memory(read.dtype) for _, read in program.reads]
-    pointers = [getattr(scalar, element) for element in elements for _ in range(channels)]
-    return compile_loop(body, [scalar.int64, None, None, *pointers])
+    elements = [in_memory(program.dtype)] * channels + [read.element for read in reads]
+    return compile_loop(body, [int64, None, None, *elements])
 
 
 @inlined
@@ -96,6 +95,7 @@ def _run_planes(
     rows: Array,
     reads: Array,
     channels: int,
+    lanes: int,
     out_at: int,
     out_itemsize: int,
     row_loop: int,
@@ -104,7 +104,7 @@ def _run_planes(
     bands: Array,
     scratch: Array,
 ) -> None:
-    """A row of `reads` is an operand's first column, its address and item size, and its tap loop or 0."""
+    """A row of `reads` is an operand's first column, its address and item size, and its tap loop, 0 or `_ANYWHERE`."""
     tap_words = words[-TAP_WORDS:]
     for plane in range(len(rows)):
         row, row_at = rows[plane], address_of(rows[plane])
@@ -120,23 +120,26 @@ def _run_planes(
                         reads[index, 3],
                     )
                     read_at, band_at = row_at + 8 * column, (address_of(bands[index]) + 63) & -64
-                    if loop and y % LANES == 0 and min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) >= 0:
+                    is_empty = min(row[column + Y_AXIS + HIGH], row[column + X_AXIS + HIGH]) < 0
+                    if loop > 0 and y % LANES == 0 and not is_empty:
                         y_taps_at = address_of(taps) + index * taps.strides[0]
                         x_taps_at = y_taps_at + taps.strides[1]
                         if line == 0:
                             weigh(read_at + 8 * Y_AXIS, y, height, loop, tap_words, y_taps_at)
                             weigh(read_at + 8 * X_AXIS, left, width, loop, tap_words, x_taps_at)
                         resample_band(
-                            read_at, source_at, itemsize, channels, y_taps_at, height, line, x_taps_at, width,
+                            read_at, source_at, itemsize, lanes, y_taps_at, height, line, x_taps_at, width,
                             scratch, band_at, _PITCH,
                         )  # fmt: skip
-                    for channel in range(channels):
+                    for channel in range(lanes):
                         at = band_at + 4 * _PITCH * LANES * channel
-                        if loop:
+                        if loop == _ANYWHERE:
+                            at = source_at + itemsize * row[column + channel]
+                        elif loop:
                             at += 4 * _PITCH * (y % LANES)
                         else:
                             at = _gather_row(read_at, source_at, itemsize, channel, y, left, width, at)
-                        words[_FIRST_OUT + (index + 1) * channels + channel] = at
+                        words[_FIRST_OUT + channels + index * lanes + channel] = at
                 words[0], words[1], words[2] = row_at, y, left
                 for channel in range(channels):
                     offset = row[OUT] + y * row[OUT_Y] + left * row[OUT_X] + channel * row[OUT_CHANNEL]
@@ -156,7 +159,7 @@ def run(program: Program, rows: Array, out: int, sources: Sequence[int]) -> None
     row_loop, tap_loops = compile_ahead(program)
     reads, needs = [], [(0, 0)]
     for (column, read), source, loop in zip(program.reads, sources, tap_loops):
-        reads.append((column, source, read.dtype.storage.itemsize, loop))
+        reads.append((column, source, read.dtype.storage.itemsize, _ANYWHERE if read.anywhere else loop))
         if loop:
             needs.append(scratch_needed(rows[:, column : column + READ_COLUMNS], _TILE))
     tap_floats, scratch_floats = map(max, zip(*needs))
@@ -164,11 +167,12 @@ def run(program: Program, rows: Array, out: int, sources: Sequence[int]) -> None
         rows,
         np.array(reads, np.int64).reshape(-1, 4),
         program.channels,
+        program.lanes,
         out,
         program.dtype.storage.itemsize,
         row_loop,
         np.empty(_FIRST_OUT + MAX_CHANNELS * (len(reads) + 1) + TAP_WORDS, np.int64),
         np.empty((len(reads), 2, tap_floats), np.float32),
-        np.empty((len(reads), program.channels * LANES * _PITCH + 16), np.float32),  # Room to align them.
+        np.empty((len(reads), program.lanes * LANES * _PITCH + 16), np.float32),  # Room to align them.
         np.zeros(scratch_floats, np.float32),  # Unused lanes are summed too, and stray denormals would be slow.
     )

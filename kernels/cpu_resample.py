@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from headrace.compiling import address_of, call_native, inlined, pointer
-from headrace.kernels import filters, scalar
+from headrace.kernels import filters
+from headrace.kernels.expression import float32, int32, int64, load, stored, tensor
 from headrace.kernels.lanes import LANES, add_scaled, store, transpose, zeros
+from headrace.kernels.native import compile_loop
 from headrace.kernels.table import (
     COUNT,
     FILTER,
@@ -26,7 +28,7 @@ from headrace.kernels.table import (
     load_float,
     load_int,
 )
-from headrace.kernels.tracing import compile_loop, on_scalars
+from headrace.kernels.translation import Translator
 from headrace.types import Array
 
 TAP_WORDS = 5  # the arguments of a tap loop
@@ -35,15 +37,14 @@ TAP_WORDS = 5  # the arguments of a tap loop
 @cache
 def tap_loop(kinds: int) -> Any:
     """A compiled loop that gives, for a run of outputs, their first source pixels and the weights of one tap."""
-    locate, weight, as_float, as_int = map(on_scalars, (filters.locate, filters.weight, load_float, load_int))
+    locate, weight, as_float, as_int = map(Translator(), (filters.locate, filters.weight, load_float, load_int))
 
-    def body(index: Any, axis: Any, start: Any, tap: Any, firsts: Any, weights: Any) -> None:
-        origin, step = scalar.load(axis + ORIGIN), scalar.load(axis + STEP)
-        first, distance = locate(origin, step, as_float(axis + LEAD), start + index)
-        scalar.store(firsts + index, first)
-        scalar.store(weights + index, weight(as_int(axis + FILTER), (distance + tap) * as_float(axis + SCALE), kinds))
+    def body(index: Any, axis: Any, start: Any, tap: Any, firsts: Any, weights: Any) -> list[tensor]:
+        first, distance = locate(load(axis + ORIGIN), load(axis + STEP), as_float(axis + LEAD), start + index)
+        share = weight(as_int(axis + FILTER), (distance + tap) * as_float(axis + SCALE), kinds)
+        return [stored(firsts + index, first), stored(weights + index, share)]
 
-    return compile_loop(body, [scalar.int64, None, None, scalar.int32, scalar.float32])
+    return compile_loop(body, [int64, None, None, int32, float32])
 
 
 @inlined

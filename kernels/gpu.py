@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,18 @@ import torch
 
 from headrace.compiling import brief
 from headrace.kernels import table
+from headrace.kernels.expression import argument, int32, int64, pointer
 from headrace.kernels.filters import locate, weight
 from headrace.kernels.language import INTERPRETED, jit, tl
-from headrace.kernels.program import Program, define, in_memory, pixel_function
+from headrace.kernels.program import Program, Read, in_memory, pixel
 from headrace.kernels.table import load_float, load_int
+from headrace.kernels.trace import Trace, as_jit, define
 from headrace.types import Array, DALIDataType
 
 # The interpreter's cost follows the number of blocks, and it keeps its state in globals.
 BLOCK = 8192 if INTERPRETED else 256
 _one_at_a_time = threading.Lock() if INTERPRETED else contextlib.nullcontext()
+compiled_only: list[Any] | None = None  # set by `offline.compiling_for`
 
 HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
 STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE = map(tl.constexpr, range(table.AXIS_COLUMNS))
@@ -31,10 +34,10 @@ def place(rows: tl.tensor, blocks: tl.tensor, COLUMNS: tl.constexpr, BLOCK: tl.c
     """This block's row of the table, its pixels, and which of them exist."""
     block = blocks + tl.program_id(0).to(tl.int64) * 2
     row = rows + tl.load(block).to(tl.int64) * COLUMNS
-    pixel = tl.load(block + 1) + tl.arange(0, BLOCK)
+    index = tl.load(block + 1) + tl.arange(0, BLOCK)
     width = load_int(row + WIDTH)
-    y = pixel // width
-    return row, y, pixel - y * width, y < load_int(row + HEIGHT)
+    y = index // width
+    return row, y, index - y * width, y < load_int(row + HEIGHT)
 
 
 @jit
@@ -120,21 +123,35 @@ def _store(
     tl.store(plane + (y * load_int(row + OUT_Y) + x * load_int(row + OUT_X)), value, mask=live)
 
 
-@cache
+@lru_cache(maxsize=256)
 def kernel(program: Program) -> Any:
     """`fused(rows, blocks, out, *sources)`."""
-    channels = program.channels
-    body = [f"row, y, x, live = place(rows, blocks, {program.columns[-1]}, {BLOCK})"]
-    sources, values = [], []
-    for index, (column, read) in enumerate(program.reads):
-        sources.append(f"source{index}")
-        shared = f"source{index}, row + {column}, y, x, live, {channels}"
+    operands: list[Any] = []
+    for index, (_, read) in enumerate(program.reads):
+        lanes = (argument(f"read{index}_{lane}", read.element) for lane in range(program.lanes))
+        operands += map(pointer, lanes) if read.anywhere else lanes
+    y, x = argument("y", int32), argument("x", int32)
+    results = pixel(program, pointer(argument("row", int64)), y, x, operands)
+    trace = Trace.of([*results, x])  # With one more, because Triton unwraps a tuple of one.
+    return _fused(trace, program.reads, program.lanes, program.columns[-1])
+
+
+@cache
+def _fused(trace: Trace, reads: tuple[tuple[int, Read], ...], lanes: int, columns: int) -> Any:
+    body, parameters, operands = [f"row, y, x, live = place(rows, blocks, {columns}, {BLOCK})"], [], []
+    for index, (column, read) in enumerate(reads):
+        parameters += [f"read{index}_{lane}" for lane in range(lanes)]
+        if read.anywhere:
+            operands += [f"source{index} + tl.load(row + {column + lane})" for lane in range(lanes)]
+            continue
+        shared = f"source{index}, row + {column}, y, x, live, {lanes}"
         body.append(f"read{index} = " + (f"resample({shared}, {read.filters})" if read.filters else f"copy({shared})"))
-        values += [f"read{index}[{channel}]" for channel in range(channels)]
-    body.append(f"result = pixel({', '.join(['row', 'y', 'x', *values])})")
-    body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(channels)]
-    names = {"place": place, "copy": _copy, "resample": _resample, "store": _store, "pixel": pixel_function(program)}
-    return define("fused", ["rows", "blocks", "out", *sources], body, names)
+        operands += [f"read{index}[{lane}]" for lane in range(lanes)]
+    body.append(f"result = pixel({', '.join(['row', 'y', 'x', *operands])})")
+    body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(len(trace.results) - 1)]
+    stages = as_jit("pixel", ["row", "y", "x", *parameters], trace)
+    names = {"place": place, "copy": _copy, "resample": _resample, "store": _store, "pixel": stages}
+    return define("fused", ["rows", "blocks", "out", *(f"source{index}" for index in range(len(reads)))], body, names)
 
 
 @brief
@@ -161,16 +178,19 @@ def arguments(
     """The flat tensors of a launch, in the types that the kernel takes."""
 
     def typed(data: torch.Tensor, dtype: DALIDataType) -> torch.Tensor:
-        return data.view(getattr(torch, in_memory(dtype)))
+        return data.view(getattr(torch, in_memory(dtype).name))
 
     reads = [typed(source, read.dtype) for source, (_, read) in zip(sources, program.reads)]
     return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *reads]
 
 
-def start(function: Any, programs: int, *arguments: Any) -> None:
+def start(function: Any, programs: int | tuple[int, int], *arguments: Any) -> None:
     """Run a kernel on the current stream."""
+    if compiled_only is not None:
+        compiled_only.append(function.warmup(*arguments, grid=(1,)))
+        return
     with _one_at_a_time:
-        function[(programs,)](*arguments)
+        function[programs if isinstance(programs, tuple) else (programs,)](*arguments)
 
 
 def launch(program: Program, tensors: Sequence[torch.Tensor]) -> None:

@@ -1,48 +1,66 @@
-"""What one fused kernel computes, and the jit function that computes it for one pixel on either device."""
+"""What one fused kernel computes, and the record of that for one pixel, which either device compiles."""
 
 import itertools
-import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 from headrace import types
-from headrace.kernels import table
-from headrace.kernels.language import jit, tl
+from headrace.kernels import expression, scalar, table
+from headrace.kernels.expression import float32, float64, int16, int32, load, pointer, tensor, uint8, where
+from headrace.kernels.stage import Stage
 from headrace.types import DALIDataType
 
 
 @dataclass(frozen=True)
 class Read:
-    """An operand in memory. It is resampled, to float32, if `filters` has a bit for any `DALIInterpType`."""
+    """An operand in memory. It is resampled, to float32, if `filters` has a bit for any `DALIInterpType`.
+
+    If it is read `anywhere`, a stage gets it as a `Plane`, whose y is the kernel's x if it is `transposed`.
+    """
 
     dtype: DALIDataType
     filters: int = 0
+    anywhere: bool = False
+    transposed: bool = False
     columns = table.READ_COLUMNS
+
+    @property
+    def element(self) -> expression.dtype:
+        """Its type, as the loops around the stages pass it on."""
+        return float32 if self.filters else in_memory(self.dtype)
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """An operand with one value for each plane and channel."""
+    """An operand with one value for each plane, or for each plane and channel."""
 
     dtype: DALIDataType
+    by_channel: bool
     columns = table.MAX_CHANNELS
 
 
 @dataclass(frozen=True)
 class Position:
-    """An int32 operand that is a linear function of y and x."""
+    """An int32 operand that is a linear function of y and x, and perhaps of the channel."""
 
+    by_channel: bool
     columns = table.POSITION_COLUMNS
 
 
 @dataclass(frozen=True)
 class Apply:
-    """A stage, called with earlier results by name. What it returns is converted to `dtype`."""
+    """A stage, called with earlier results by name. What it returns is converted to `dtype`.
 
-    stage: Any
+    A stage that `mixes` channels gets so many as its first argument, and channel `i` takes result `picks[i]`.
+    """
+
+    stage: Stage
     arguments: tuple[tuple[str, int], ...]
     dtype: DALIDataType
+    mixes: int = 0
+    picks: tuple[int, ...] = ()
     columns = 0
 
 
@@ -59,93 +77,94 @@ class Program:
     pitch: int | None  # the output's stride along x, if it is the same for every plane
 
     @cached_property
+    def lanes(self) -> int:
+        """The channels that are read, which a stage may mix into fewer."""
+        return max([self.channels, *(step.mixes for step in self.instructions if isinstance(step, Apply))])
+
+    @cached_property
     def columns(self) -> list[int]:
         """Where each instruction's columns start in a row of the table, and last, the row's length."""
         return list(itertools.accumulate((step.columns for step in self.instructions), initial=table.HEAD_COLUMNS))
 
     @cached_property
-    def reads(self) -> list[tuple[int, Read]]:
+    def reads(self) -> tuple[tuple[int, Read], ...]:
         """The operands in memory, each with its first column."""
-        return [(column, step) for column, step in zip(self.columns, self.instructions) if isinstance(step, Read)]
+        return tuple((column, step) for column, step in zip(self.columns, self.instructions) if isinstance(step, Read))
 
 
 @cache
-def in_memory(dtype: DALIDataType) -> str:
-    """The `tl` type in which kernels see stored elements. Triton's interpreter cannot round to bfloat16."""
-    return "uint8" if dtype is types.BOOL else dtype.storage.name
+def in_memory(of: DALIDataType) -> expression.dtype:
+    """The type in which kernels see stored elements. Triton's interpreter cannot round to bfloat16."""
+    return uint8 if of is types.BOOL else getattr(scalar, of.storage.name)
 
 
-def in_registers(dtype: DALIDataType) -> DALIDataType:
+def in_registers(of: DALIDataType) -> DALIDataType:
     """The type in which stages see elements: 16-bit floats are widened."""
-    return types.FLOAT if dtype in (types.FLOAT16, types.BFLOAT16) else dtype
+    return types.FLOAT if of in (types.FLOAT16, types.BFLOAT16) else of
 
 
-@jit
-def _from_bfloat16(bits: tl.tensor) -> tl.tensor:
-    return (bits.to(tl.int32) << 16).to(tl.float32, bitcast=True)
+def _packed(value: tensor, of: DALIDataType) -> tensor:
+    if of is types.BFLOAT16:
+        bits = value.to(float32).to(int32, bitcast=True)
+        return where(value != value, 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(int16)
+    return (value != 0 if of is types.BOOL else value).to(in_memory(of))
 
 
-@jit
-def _to_bfloat16(value: tl.tensor) -> tl.tensor:
-    bits = value.to(tl.float32).to(tl.int32, bitcast=True)
-    return tl.where(value != value, 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(tl.int16)
+def _unpacked(value: tensor, of: DALIDataType) -> tensor:
+    if of is types.BFLOAT16:
+        return (value.to(int32) << 16).to(float32, bitcast=True)
+    return value.to(float32) if of is types.FLOAT16 else value
 
 
-def _packed(value: str, dtype: DALIDataType) -> str:
-    if dtype is types.BFLOAT16:
-        return f"from_float({value})"
-    return f"({value} != 0).to(tl.uint8)" if dtype is types.BOOL else f"{value}.to(tl.{in_memory(dtype)})"
+def _integer(entry: pointer) -> tensor:
+    return load(entry).to(int32)
 
 
-def _unpacked(value: str, dtype: DALIDataType) -> str:
-    if dtype is types.BFLOAT16:
-        return f"to_float({value})"
-    return f"{value}.to(tl.float32)" if dtype is types.FLOAT16 else value
+class Plane:
+    """One channel of an image in memory."""
+
+    def __init__(self, first: pointer, columns: pointer, read: Read) -> None:
+        self._first, self._dtype = first, read.dtype
+        self._axes = [columns + table.Y_AXIS, columns + table.X_AXIS][:: -1 if read.transposed else 1]
+
+    def at(self, y: tensor, x: tensor) -> tensor:
+        """The element at these int32 indices, or the nearest one to them."""
+        down, across = (
+            scalar.maximum(scalar.minimum(index, _integer(axis + table.HIGH)), 0) * _integer(axis + table.STRIDE)
+            for index, axis in zip((y, x), self._axes)
+        )
+        return _unpacked(load(self._first + (down + across)), self._dtype)
 
 
-def _expression(step: Instruction, index: int, column: int, channel: int) -> str:
-    entry = f"row + {column + channel}"
-    match step:
-        case Read(dtype, filters):
-            return f"read{index}_{channel}" if filters else _unpacked(f"read{index}_{channel}", dtype)
-        case Parameter(types.FLOAT64):
-            return f"tl.load({entry}).to(tl.float64, bitcast=True)"
-        case Parameter(dtype):
-            return f"load_float({entry})" if dtype.is_float else f"tl.load({entry}).to(tl.{in_memory(dtype)})"
-        case Position():
-            slopes = f"load_int(row + {column + table.SLOPE_Y}) * y + load_int(row + {column + table.SLOPE_X}) * x"
-            return f"load_int({entry}) + {slopes}"
-        case Apply(_, arguments, dtype):
-            named = ", ".join(f"{name}=value{source}_{channel}" for name, source in arguments)
-            return _unpacked(_packed(f"stage{index}({named})", dtype), dtype)
+def pixel(program: Program, row: pointer, y: tensor, x: tensor, operands: Sequence[Any]) -> list[tensor]:
+    """Each channel to store, given each lane of each read: its value, or if it is read anywhere, its first pixel."""
+    given, lanes = iter(operands), range(program.lanes)
+    values: list[list[Any]] = []
+    for step, column in zip(program.instructions, program.columns):
+        entry, results = row + column, list[Any]()
+        match step:
+            case Read(anywhere=True):
+                results = [Plane(next(given), entry, step) for _ in lanes]
+            case Read(of, filters):
+                results = [next(given) if filters else _unpacked(next(given), of) for _ in lanes]
+            case Parameter(of, by_channel):
+                results = [_parameter(load(entry + lane * by_channel), of) for lane in lanes]
+            case Position(by_channel):
+                shift = _integer(entry + table.SLOPE_Y) * y + _integer(entry + table.SLOPE_X) * x
+                results = [_integer(entry + lane * by_channel) + shift for lane in lanes]
+            case Apply(stage, arguments, of, mixes, picks):
+                if mixes:
+                    (first, source), *others = arguments
+                    mixed = stage({first: values[source][:mixes]} | {name: values[at][0] for name, at in others})
+                    results = [mixed[picks[lane]] for lane in lanes]
+                else:
+                    results = [stage({name: values[at][lane] for name, at in arguments})[0] for lane in lanes]
+                results = [_unpacked(_packed(result, of), of) for result in results]
+        values.append(results)
+    return [_packed(value, program.dtype) for value in values[-1][: program.channels]]
 
 
-def pixel_function(program: Program) -> Any:
-    """`pixel(row, y, x, *each channel of each read)`, which returns each channel to store."""
-    steps, channels = list(enumerate(program.instructions)), range(program.channels)
-    reads = [f"read{index}_{channel}" for index, step in steps if isinstance(step, Read) for channel in channels]
-    body = [
-        f"value{index}_{channel} = {_expression(step, index, column, channel)}"
-        for (index, step), column in zip(steps, program.columns)
-        for channel in channels
-    ]
-    results = (_packed(f"value{len(steps) - 1}_{channel}", program.dtype) for channel in channels)
-    # Padded to a fixed length, because Triton unwraps a tuple of one.
-    body.append(f"return {', '.join([*results, *['x'] * (table.MAX_CHANNELS - program.channels)])}")
-    names = {f"stage{index}": step.stage for index, step in steps if isinstance(step, Apply)}
-    names |= {"load_int": table.load_int, "load_float": table.load_float}
-    names |= {"from_float": _to_bfloat16, "to_float": _from_bfloat16}
-    return define("pixel", ["row", "y", "x", *reads], body, names)
-
-
-_definitions = itertools.count()
-
-
-def define(name: str, parameters: list[str], body: list[str], names: dict[str, Any]) -> Any:
-    """A jit function made from lines of text, which may use `tl` and `names`."""
-    lines = [f"def {name}({', '.join(parameters)}):\n", *(f"    {line}\n" for line in body)]
-    file = f"<headrace {name} {next(_definitions)}>"
-    linecache.cache[file] = (0, None, lines, file)  # Triton compiles from a function's source.
-    namespace = {"__name__": __name__, "tl": tl, **names}
-    exec(compile("".join(lines), file, "exec"), namespace)
-    return jit(namespace[name])
+def _parameter(word: tensor, of: DALIDataType) -> tensor:
+    if of is types.FLOAT64:
+        return word.to(float64, bitcast=True)
+    return word.to(int32).to(float32, bitcast=True) if of.is_float else word.to(in_memory(of))

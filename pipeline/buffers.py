@@ -61,6 +61,13 @@ class HostPool:
         self.spare = self.SPARE  # the most bytes to hold unused
         self._free: dict[int, Array] = {}
         self._numbers = itertools.count()
+        self._blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+    @property
+    def held(self) -> int:
+        """The bytes of its large blocks, lent or spare."""
+        blocks = (reference() for reference in self._blocks.valuerefs())
+        return sum(len(block) for block in blocks if block is not None)
 
     def allocate(self, size: int) -> Array:
         if size < self.SMALL:
@@ -70,6 +77,7 @@ class HostPool:
         block = next((block for number in fitting if (block := self._free.pop(number, None)) is not None), None)
         if block is None:
             block = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # The margin suits the next, ragged, batch.
+            self._blocks[next(self._numbers)] = block
         # Through a memoryview, so that NumPy makes this array the base of its views, and not the block.
         array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % ALIGNMENT)
         weakref.finalize(array, _release, weakref.ref(self), block).atexit = False

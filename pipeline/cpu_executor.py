@@ -7,12 +7,15 @@ a few at a time, and the GIL is taken a few times a batch.
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from time import perf_counter
 
 import numpy as np
 
 from headrace.kernels import cpu
 from headrace.pipeline.buffers import Buffer, HostPool, aligned
+from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Compute, Decode, Plan
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
@@ -53,7 +56,7 @@ class CpuExecutor:
         self.workers = ThreadPoolExecutor(threads, "headrace-worker", prepare_thread)
         self.outputs, self._scratch = HostPool(), HostPool()
 
-    def start(self, plan: Plan) -> list[Future[None]]:
+    def start(self, plan: Plan, ledger: Ledger) -> list[Future[None]]:
         steps = [step for step in plan.steps if isinstance(step, Decode | Compute) and not step.out.on_gpu]
         if not steps:
             return []
@@ -68,9 +71,18 @@ class CpuExecutor:
         for_memory = -(-sum(buffer.size for buffer in passing) // _SCRATCH) * self.threads
         reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
         count = min(max(for_memory, self.threads), (costs[-1] + reads) // _WORTH_A_THREAD + 1)
-        return [self.workers.submit(self._run, steps, passing, *run) for run in _runs(costs, count)]
+        work = partial(self._run, steps, passing, ledger, perf_counter())
+        return [self.workers.submit(work, *run) for run in _runs(costs, count)]
 
-    def _run(self, steps: list[Decode | Compute], passing: list[Buffer], first: int, last: int) -> None:
+    @property
+    def held(self) -> int:
+        """The bytes of the pools, whether in use or spare."""
+        return self.outputs.held + self._scratch.held
+
+    def _run(
+        self, steps: list[Decode | Compute], passing: list[Buffer], ledger: Ledger, queued: float, first: int, last: int
+    ) -> None:
+        ledger.queued("decode" if isinstance(steps[0], Decode) else "kernels", queued)
         sizes = [aligned(int(buffer.bounds[last] - buffer.bounds[first]) * buffer.itemsize) for buffer in passing]
         scratch = self._scratch.allocate(sum(sizes))
         pieces = dict(zip(passing, np.split(scratch, np.cumsum(sizes, dtype=np.int64))))
@@ -86,9 +98,10 @@ class CpuExecutor:
         for step in steps:
             if isinstance(step, Decode):
                 array, origin = memory(step.out)
-                step.run(np.arange(first, last), HostSurface(array), origin)
+                step.run(ledger, np.arange(first, last), HostSurface(array), origin)
             elif len(rows := step.rows[step.bounds[first] : step.bounds[last]]):
-                cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])
+                with ledger.working("kernels"):
+                    cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])
 
     def share(self, work: Callable[[int, int], None], costs: Array) -> None:
         """Call `work(first, last)` on runs of items, and wait. `costs` are the bounds of the bytes that they copy."""

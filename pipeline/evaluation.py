@@ -12,12 +12,13 @@ import numpy as np
 
 from headrace import types
 from headrace.compiling import read_only
-from headrace.errors import ArgumentError, HeadraceError, SampleError, require
+from headrace.errors import ArgumentError, FunctionError, HeadraceError, SampleError, require
 from headrace.pipeline import primitives
 from headrace.pipeline.executor import Executor, Running, download
 from headrace.pipeline.graph import DataNode, Graph, Operator, ancestors
+from headrace.pipeline.ledger import Ledger, Note
 from headrace.pipeline.sources import Selection
-from headrace.pipeline.values import Batch, Uploaded, Value
+from headrace.pipeline.values import Batch, Uploaded, Value, current_operator
 from headrace.readers import keys
 from headrace.readers.order import Places
 from headrace.readers.samples import Dataset
@@ -27,22 +28,23 @@ from headrace.types import Array
 MAX_SAMPLE_SIZE = 2**31 - 2**16  # elements; within a sample, GPU kernels count in 32 bits
 
 
-def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool) -> Running:
+def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Running:
     values: dict[Operator, Sequence[Value]] = {}
     for operator in graph.operators:
-        call = Call(operator, graph.seeds.get(operator, 0), selection, executor, values)
+        call = Call(operator, graph.seeds.get(operator, 0), selection, executor, values, ledger)
+        current_operator.set(operator)
         try:
             result = operator.plan(call, *map(call.value, operator.inputs))
             outputs = [result] if isinstance(result, Value) else result
             for value in outputs:
                 check_size(value.shapes)
-                value.stored |= not fuse
+                value.stored = value.stored if fuse else "the pipeline has fuse=False"
         except SampleError as error:
             raise call.blame(error) from error.__cause__
-        except ArgumentError as error:
-            raise operator.error(ArgumentError, error) from None
+        except (ArgumentError, FunctionError) as error:
+            raise operator.error(type(error), error) from error.__cause__
         values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
-    return executor.start([values[node.operator][node.index] for node in graph.outputs])
+    return executor.start([values[node.operator][node.index] for node in graph.outputs], ledger, last=True)
 
 
 def check_size(shapes: Array) -> None:
@@ -74,11 +76,14 @@ class Call:
         selection: Selection,
         executor: Executor,
         values: dict[Operator, Sequence[Value]],
+        ledger: Ledger,
     ) -> None:
-        self.operator, self.selection = operator, selection
+        self.operator, self.selection, self.ledger = operator, selection, ledger
         self._seed, self._executor, self._values = seed, executor, values
         self.size = len(selection.keys)
         self.on_gpu = operator.device != "cpu" and executor.device is not None
+        self.device = executor.device if self.on_gpu else None
+        self.allocate, self.share = executor.allocate, executor.share
         self.blame: Callable[[SampleError], HeadraceError] = partial(_blame, operator, selection)
 
     def value(self, node: DataNode) -> Value:
@@ -89,13 +94,32 @@ class Call:
         if isinstance(value, Uploaded):
             value = value.source
         if not isinstance(value, Batch) and value.result is None:
-            (value.result,) = self._executor.start([value]).result()
+            (value.result,) = self._phase([value])
         batch = value.result or value
         assert isinstance(batch, Batch)
         if device := self._executor.device if batch.on_gpu else None:
             batch.ready.synchronize()
             return device.compute.call(partial(download, batch))
         return batch
+
+    def _phase(self, values: Sequence[Value]) -> list[Batch]:
+        running = self._executor.start(values, self.ledger)
+        current_operator.set(self.operator)
+        with self.ledger.waiting("plan"):
+            return running.result()
+
+    def computed(self, values: Sequence[Value]) -> list[Batch]:
+        """End a phase. The batches are on this operator's device, packed, and its own to change."""
+        if any(value.on_gpu for value in values) and not self.on_gpu:
+            raise ArgumentError("it runs on the CPU, and an input is on the GPU; call .cpu() on that")
+        return self._phase([primitives.upload(value) if self.on_gpu else value for value in values]) if values else []
+
+    def outside(self, work: Callable[[], list[Batch]]) -> list[Batch]:
+        """Make this operator's outputs by the user's own code, on the compute stream if there is one."""
+        with self.ledger.working("functions"):
+            batches: list[Batch] = self.device.compute.call(work) if self.device else work()
+        self.ledger.phases.append([Note("function", [self.operator], self.on_gpu, batches[0].dtype, batches[0].shapes)])
+        return batches
 
     def visits(self) -> Visits:
         """Which pass over the data each sample belongs to: its reader's epoch, or with no reader, its batch."""
@@ -124,8 +148,11 @@ class Call:
         return rows
 
     def vectors(self, name: str, default: Any = None, lengths: Sequence[int] | None = None) -> Array:
-        """An argument, constant or not, as `numbers`. Python's floats are rounded to float32, as in DALI."""
-        given = self.option(name, default)
+        """An argument, constant or not, as `numbers`."""
+        return self.rows(self.option(name, default), name, lengths)
+
+    def rows(self, given: Any, name: str, lengths: Sequence[int] | None = None) -> Array:
+        """A node, a number or a list as `numbers`. Python's floats are rounded to float32, as in DALI."""
         if isinstance(given, DataNode):
             return self.numbers(self.value(given), name, lengths)
         rows = _repeated(self.size, *(given if isinstance(given, list | tuple) else [given]))
@@ -136,9 +163,13 @@ class Call:
         """An argument, constant or not, as a float64 for each sample."""
         return self.vectors(name, default, (1,))[:, 0]
 
+    def keys(self, stream: int = 0) -> Array:
+        """A random uint64 for each sample. It depends on the seed and that sample's place alone."""
+        return keys.combine(self._seed, stream, self.selection.keys)
+
     def uniform(self, counts: Array | int, stream: int = 0) -> Array:
-        """For each sample in turn, so many numbers in [0, 1). They depend on the seed and that sample's place alone."""
-        return keys.uniform(keys.combine(self._seed, stream, self.selection.keys), np.full(self.size, counts))
+        """For each sample in turn, so many numbers in [0, 1), from its key."""
+        return keys.uniform(self.keys(stream), np.full(self.size, counts))
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -10,9 +10,10 @@ import numpy as np
 from headrace.errors import DamageWarning, SampleError
 from headrace.pipeline.cpu_executor import CpuExecutor, finish
 from headrace.pipeline.devices import Device, Event
+from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
-from headrace.pipeline.values import Batch, Value
+from headrace.pipeline.values import Batch, Value, current_operator
 from headrace.pipeline.window import Window
 from headrace.readers.seeking import CropSeeker
 
@@ -45,34 +46,45 @@ class Executor:
         self.device = device
         self.prepare_thread = device.prepare_thread if device else None
         self._cpu = CpuExecutor(threads, self.prepare_thread)
-        self.allocate = self._cpu.outputs.allocate
+        self.allocate, self.share = self._cpu.outputs.allocate, self._cpu.share
         if device:
             from headrace.pipeline.gpu_executor import GpuExecutor  # It needs Triton.
 
             self._gpu = GpuExecutor(device, self._cpu)
 
-    def start(self, values: Sequence[Value]) -> Running:
-        """Compute `values`. Only work that the GPU's steps depend on is waited for."""
+    def start(self, values: Sequence[Value], ledger: Ledger, last: bool = False) -> Running:
+        """Compute `values`, perhaps as a batch's `last` phase. Only work that the GPU's steps need is waited for."""
+        current_operator.set(None)
         roots: list[Value] = []
         for value in values:
             value = value.result or value
             # Two results never share memory, nor does one with a source: the user may write to it.
-            shared = value.on_gpu if isinstance(value, Batch) else value in roots
+            is_borrowed = isinstance(value, Batch) and not (last and value.exclusive)
+            shared = value.on_gpu if is_borrowed else value in roots
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
         plan = Plan(roots)
-        tasks = self._cpu.start(plan)
+        ledger.phases.append(plan.notes)
+        tasks = self._cpu.start(plan, ledger)
         ready: Event | None = None
         checks: list[Callable[[], None]] = []
         if any(step.out.on_gpu for step in plan.steps):
-            finish(tasks)
-            ready, checks = self._gpu.start(plan)
-        batches = [
-            batch.packed(self.allocate) if batch is root else batch for batch, root in zip(plan.results(), roots)
-        ]
-        batches = [replace(batch, ready=ready) if batch.on_gpu else batch for batch in batches]
+            with ledger.waiting("upload"):
+                finish(tasks)
+            ready, checks = self._gpu.start(plan, ledger)
+        batches = plan.results()
+        for place, (batch, root) in enumerate(zip(batches, roots)):
+            if batch is not root:
+                batch.ready = ready if batch.on_gpu else None
+            elif not (last and batch.exclusive):
+                batches[place] = batch.packed(self.allocate)
         decodes = (step for step in plan.steps if isinstance(step, Decode))
         seekers = [(step.regions.seeker, step.value.blame) for step in decodes if step.regions.seeker]
         return Running(batches, tasks, checks, seekers)
+
+    def memory(self) -> dict[str, int]:
+        """In bytes."""
+        staging = {"pinned staging": self._gpu.staging, "GPU staging": self._gpu.staging} if self.device else {}
+        return {"host buffers": self._cpu.held} | staging
 
     def close(self) -> None:
         self._cpu.close()

@@ -6,16 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import torch
-
 from headrace import types
 from headrace.errors import ArgumentError
 from headrace.pipeline.devices import Device
 from headrace.pipeline.graph import Operator
-from headrace.pipeline.tensors import Tensor, TensorList
+from headrace.pipeline.packing import copied, snapshot
 from headrace.pipeline.values import Batch
-from headrace.readers.samples import bounds_of
 from headrace.types import DALIDataType
 
 
@@ -102,7 +98,7 @@ class Feed:
         if self._spec.per_sample:
             infos = (types.SampleInfo(iteration * size + index, index, iteration, self._epoch) for index in range(size))
             # A source may fill one array again for each sample, so each is copied as it comes.
-            samples = [[_snapshot(part) for part in self._parts(self._next(info))] for info in infos]
+            samples = [[snapshot(part) for part in self._parts(self._next(info))] for info in infos]
             parts = [list(part) for part in zip(*samples)]
         else:
             parts = self._parts(
@@ -136,7 +132,7 @@ class Feed:
 
     def _batch(self, data: Any, expected: Expected) -> Batch:
         try:
-            batch = self._copy(data)
+            batch = copied(data, self._device, self._allocate)
             count, layout = len(batch.shapes), expected.layout or batch.layout
             if count > self._batch_size:
                 raise ValueError(f"a batch has {count} samples, more than batch_size={self._batch_size}")
@@ -149,58 +145,3 @@ class Feed:
         except (TypeError, ValueError) as error:
             raise self._operator.error(ArgumentError, error) from None
         return replace(batch, layout=layout)
-
-    def _copy(self, data: Any) -> Batch:
-        layout = data.layout() if isinstance(data, TensorList) else ""
-        # Either way, the pieces follow one another in the batch.
-        if isinstance(data, list | tuple | TensorList):
-            pieces = [_as_array(sample) for sample in data]
-            shapes = [tuple(piece.shape) for piece in pieces]
-        else:
-            pieces = [_as_array(data)]
-            if not pieces[0].ndim:
-                raise TypeError(f"expected a batch, as a list of samples or an array of them, not {data!r:.80}")
-            shapes = [tuple(pieces[0].shape[1:])] * len(pieces[0])
-        if not shapes:
-            raise ValueError("a batch has no samples")
-        dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
-        if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
-            raise TypeError("the samples of a batch must have the same type and the same number of axes")
-        dtype, extents = dtypes.pop(), np.array(shapes, np.int64)
-        bounds, device = bounds_of(extents.prod(axis=1)), self._device
-        size = int(bounds[-1]) * dtype.storage.itemsize
-        if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):
-            stream = device.current()
-            flat = stream.empty(size)
-            target = flat.view(dtype.tensor_type)
-            stream.run(lambda: torch.cat([piece.reshape(-1) for piece in pieces], out=target))
-            return Batch(extents, dtype, layout, True, flat, bounds[:-1], stream.record())
-        flat = self._allocate(size).view(dtype.storage)
-        arrays = [_on_host(piece) for piece in pieces]
-        if len(arrays) == 1:
-            flat.reshape(arrays[0].shape)[...] = arrays[0]
-        else:
-            np.concatenate([array.reshape(-1) for array in arrays], out=flat)
-        return Batch(extents, dtype, layout, False, flat, bounds[:-1])
-
-
-def _as_array(data: Any) -> Any:
-    """A NumPy array or a tensor, without a copy."""
-    if isinstance(data, np.ndarray | np.generic):
-        return data
-    if isinstance(data, torch.Tensor):
-        return data.detach()
-    if isinstance(data, Tensor) or hasattr(data, "__cuda_array_interface__"):
-        return torch.from_dlpack(data)
-    return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
-
-
-def _snapshot(data: Any) -> Any:
-    array = _as_array(data)
-    return array.clone() if isinstance(array, torch.Tensor) else array.copy()
-
-
-def _on_host(array: Any) -> Any:
-    if not isinstance(array, torch.Tensor):
-        return array
-    return (array.view(torch.int16) if array.dtype == torch.bfloat16 else array).cpu().numpy()

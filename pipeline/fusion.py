@@ -1,7 +1,7 @@
 """Fusion: the rules that pull as much of a value's recipe as they can into one kernel.
 
 A window is carried from the kernel's output back towards its inputs. Each rule moves it across one kind of value, or
-declines; what no rule takes is read from memory, and the window then says how much of it is needed.
+says why it cannot. What no rule takes is read from memory, and the window then says how much of it is needed.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,19 @@ import numpy as np
 
 from headrace.kernels.filters import Taps
 from headrace.kernels.program import Apply
-from headrace.pipeline.values import Parameter, Position, Resampled, Staged, Value, Viewed
+from headrace.kernels.table import MAX_CHANNELS
+from headrace.pipeline.values import Anywhere, Parameter, Position, Resampled, Staged, Value, Viewed
 from headrace.pipeline.window import Window, clipped
 
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
+    """Reads between the pixels of two axes: by `taps`, or with none, wherever a stage says."""
+
     axes: tuple[int, int]  # of the kernel's output, in order
-    taps: Taps
-    filters: int
+    taps: Taps | None
+    filters: int = 0
+    transposed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,7 @@ class Load:
     source: Value
     window: Window
     sampler: Sampler | None
+    reason: str | None  # why the source is not computed in this kernel, unless it is only data
 
 
 Operation = Load | Parameter | Position | Apply
@@ -42,9 +47,15 @@ class Fusion:
     window: Window
     operations: list[Operation] = field(default_factory=list)
     sampled_axes: tuple[int, int] | None = None
+    fused: list[Value] = field(default_factory=list)
     _done: dict[tuple[Value, Window], int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        # A kernel holds the channels of a pixel together, if every sample has the same few.
+        self.channel_axis = axis = self.root.layout.find("C")
+        counts = self.window.shapes[:, axis].tolist() if axis >= 0 else [0]
+        if not 1 <= counts[0] <= MAX_CHANNELS or len(set(counts)) > 1:
+            self.channel_axis = -1
         self.lower(self.root, self.window)
 
     @property
@@ -56,19 +67,35 @@ class Fusion:
         return len(self.operations) - 1
 
     def lower(self, value: Value, window: Window, sampler: Sampler | None = None) -> int:
-        """Which operation gives `window` of `value`, resampled by `sampler` if there is one."""
+        """Which operation gives `window` of `value`, read by `sampler` if there is one."""
         if (value, window) not in self._done:
-            fusible = value is self.root or not (value.stored or value.result)
-            results = (rule(self, value, window, sampler) for rule in (RULES if fusible else ()))
-            result = next((result for result in results if result is not None), None)
-            if result is None:
-                result = self.emit(Load(value.result or value, window, sampler))
+            if value is self.root or not (value.stored or value.result):
+                results = (rule(self, value, window, sampler) for rule in RULES)
+                result = next((result for result in results if result is not None), None)
+            else:
+                result = "an earlier phase computed it" if value.result else value.stored
+            if isinstance(result, int):
+                self.fused.append(value)
+            else:
+                result = self.emit(Load(value.result or value, window, sampler, result))
             self._done[value, window] = result
         return self._done[value, window]
 
+    def sample_along(self, window: Window, source_axes: tuple[int, int]) -> tuple[tuple[int, int], bool] | None:
+        """Make two axes the kernel's y and x, if it has no others. Returns them, and whether they are swapped."""
+        first, second = (window.axes.index(axis) for axis in source_axes)
+        axes = min(first, second), max(first, second)
+        if self.sampled_axes not in (None, axes):
+            return None
+        self.sampled_axes = axes
+        return axes, first > second
 
-Rule = Callable[[Fusion, Value, Window, Sampler | None], int | None]
+
+# A rule returns the operation that gives the value, or why it cannot, or None for another kind of value.
+Rule = Callable[[Fusion, Value, Window, Sampler | None], int | str | None]
 RULES: list[Rule] = []
+_TWO_INTERPOLATIONS = "two interpolations in a row stay two kernels"
+_OTHER_AXES = "the next kernel interpolates along other axes"
 
 
 def rule(function: Rule) -> Rule:
@@ -85,39 +112,61 @@ def merge_windows(fusion: Fusion, value: Value, window: Window, sampler: Sampler
 
 
 @rule
-def move_window_before_stage(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> int | None:
-    """A stage treats each element alone, so it may as well be given just those that are kept.
-
-    Under a sampler it would run again for every tap, so there it keeps a kernel of its own.
-    """
-    if not isinstance(value, Staged) or sampler:
+def move_window_before_stage(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> int | str | None:
+    """A stage treats each element alone, so it may as well be given just those that are kept."""
+    if not isinstance(value, Staged):
         return None
-    arguments = tuple(
-        (name, fusion.lower(given, window) if isinstance(given, Value) else fusion.emit(_seen_through(given, window)))
-        for name, given in value.arguments.items()
-    )
-    return fusion.emit(Apply(value.stage, arguments, value.dtype))
+    planes = {name: given for name, given in value.arguments.items() if isinstance(given, Anywhere)}
+    if sampler:
+        return (
+            _TWO_INTERPOLATIONS if _interpolates(value) else "under an interpolation it would run again for every tap"
+        )
+    picks: tuple[int, ...] = ()
+    if value.mixes:
+        axis = window.axes.index(value.layout.index("C"))
+        start, step = window.start[:, axis], window.step[:, axis]
+        if axis != fusion.channel_axis or (start != start[0]).any() or (step != step[0]).any():
+            return "it mixes channels, and the next kernel does not hold the same ones of each pixel together"
+        last = int(value.shapes[0, window.axes[axis]]) - 1
+        picks = tuple(min(max(int(start[0] + step[0] * lane), 0), last) for lane in range(MAX_CHANNELS))
+        window = window.along(axis, 0, 1, value.mixes)
+    places = {}
+    for name, given in planes.items():
+        if not (found := fusion.sample_along(window, given.axes)):
+            return _OTHER_AXES
+        axes, swapped = found
+        whole = window.along(axes, 0, 1, given.source.shapes[:, [window.axes[axis] for axis in axes]])
+        places[name] = fusion.lower(given.source, whole, Sampler(axes, None, transposed=swapped))
+    for name, other in value.arguments.items():
+        if isinstance(other, Value):
+            places[name] = fusion.lower(other, window)
+        elif not isinstance(other, Anywhere):
+            places[name] = fusion.emit(_seen_through(other, window))
+    return fusion.emit(Apply(value.stage, tuple(places.items()), value.dtype, value.mixes, picks))
 
 
 @rule
-def fold_window_into_taps(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> int | None:
-    """Tap positions are linear in the output index, so a crop or a flip only moves their origin and step.
-
-    Two interpolations in a row stay two kernels, and so do two on different axes.
-    """
-    if not isinstance(value, Resampled) or sampler:
+def fold_window_into_taps(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> int | str | None:
+    """Tap positions are linear in the output index, so a crop or a flip only moves their origin and step."""
+    if not isinstance(value, Resampled):
         return None
-    first, second = (window.axes.index(axis) for axis in value.axes)
-    axes = min(first, second), max(first, second)
-    if fusion.sampled_axes not in (None, axes):
-        return None
-    fusion.sampled_axes = axes
-    taps = value.taps if first < second else Taps(*(pair[:, ::-1] for pair in value.taps))
+    if sampler or not (found := fusion.sample_along(window, value.axes)):
+        return _TWO_INTERPOLATIONS if sampler else _OTHER_AXES
+    axes, swapped = found
+    taps = Taps(*(pair[:, ::-1] for pair in value.taps)) if swapped else value.taps
     taps = taps._replace(origin=taps.origin + window.start[:, axes] * taps.step, step=taps.step * window.step[:, axes])
     extents = value.source.shapes[:, [window.axes[axis] for axis in axes]]
     low, high = clipped(*taps.reach(window.shapes[:, axes]), extents)
     sampler = Sampler(axes, taps._replace(origin=taps.origin - (low << 32)), value.filters)
     return fusion.lower(value.source, window.along(axes, low, 1, high - low + 1), sampler)
+
+
+def _interpolates(value: Staged) -> bool:
+    """Whether the operator that made a value interpolates, and not only converts the result."""
+    first = next(iter(value.arguments.values()))
+    if isinstance(first, Value) and first.maker is not value.maker:
+        return False
+    return _interpolates(first) if isinstance(first, Staged) else isinstance(first, Resampled | Anywhere)
 
 
 def _seen_through(argument: Parameter | Position, window: Window) -> Parameter | Position:

@@ -13,6 +13,7 @@ from headrace.kernels import gpu, huffman, jpeg_pixels
 from headrace.kernels.language import INTERPRETED
 from headrace.pipeline.cpu_executor import CpuExecutor
 from headrace.pipeline.devices import Device, Event
+from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Decode
 from headrace.readers.jpeg_index import DAMAGE
 from headrace.readers.samples import bounds_of
@@ -40,8 +41,8 @@ class DeviceSurface:
 class GpuDecoding:
     """Upload the `parts`, `start` the work, and `check` it before the pixels are handed over."""
 
-    def __init__(self, step: Decode, device: Device, host: CpuExecutor) -> None:
-        self._step, self._device, self._host = step, device, host
+    def __init__(self, step: Decode, device: Device, host: CpuExecutor, ledger: Ledger) -> None:
+        self._step, self._device, self._host, self._ledger = step, device, host, ledger
         self._scans = scans = step.regions.scans(step.out.bounds, LANES, LANE_BYTES, host.share)
         self.parts: list[Any] = [scans, scans.pictures, gpu.blocks_of(scans.pictures, PIXELS)] if scans else []
         self._verdicts: tuple[torch.Tensor, Event] | None = None
@@ -50,12 +51,14 @@ class GpuDecoding:
         step, compute = self._step, self._device.compute
         if len(others := step.regions.by_libraries):  # nvJPEG does part of its work on the host.
             surface = DeviceSurface(self._device, step.out.data)
-            self._host.share(
-                lambda first, last: compute.call(partial(step.run, others[first:last], surface)),
-                bounds_of(step.regions.sizes[others]) * _LIBRARY_COST,
-            )
+            with self._ledger.waiting("decode"):
+                self._host.share(
+                    lambda first, last: compute.call(partial(step.run, self._ledger, others[first:last], surface)),
+                    bounds_of(step.regions.sizes[others]) * _LIBRARY_COST,
+                )
         if not self._scans:
             return
+        self._ledger.decoded.append(("Triton", len(self._scans.samples)))
         verdicts, lanes, data = (part.view(torch.int32) for part in self._scans.sections(next(uploads)))
         pictures, blocks = next(uploads).view(torch.int64), next(uploads).view(torch.int32)
         tiles = -(-self._scans.blocks // DCT_BLOCKS)

@@ -18,6 +18,7 @@ from headrace.pipeline.buffers import ALIGNMENT, Buffer, aligned
 from headrace.pipeline.cpu_executor import CpuExecutor
 from headrace.pipeline.devices import Device, Event
 from headrace.pipeline.gpu_decoding import GpuDecoding
+from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Compute, Decode, Plan, Upload
 from headrace.readers.jpeg_lanes import Scans
 from headrace.types import Array
@@ -38,19 +39,29 @@ class Slot:
 class GpuExecutor:
     def __init__(self, device: Device, host: CpuExecutor) -> None:
         self._device, self._host = device, host
-        self._ring = itertools.cycle([Slot() for _ in range(SLOTS)])
+        self._slots = [Slot() for _ in range(SLOTS)]
+        self._ring = itertools.cycle(self._slots)
         self._compiled: set[Program] = set()
 
-    def start(self, plan: Plan) -> tuple[Event, list[Callable[[], None]]]:
+    @property
+    def staging(self) -> int:
+        """The bytes of the ring, both pinned and on the device."""
+        return sum(len(slot.host) for slot in self._slots if slot.host is not None)
+
+    def start(self, plan: Plan, ledger: Ledger) -> tuple[Event, list[Callable[[], None]]]:
         """Queue the GPU's steps, whose host sources must be complete.
 
         Returns the event that follows them, and the checks that must pass before their results are used.
         """
         compute, slot = self._device.compute, next(self._ring)
         steps = [step for step in plan.steps if step.out.on_gpu]
-        decodings = {step: GpuDecoding(step, self._device, self._host) for step in steps if isinstance(step, Decode)}
-        parts = (decodings[step].parts if isinstance(step, Decode) else _host_arrays(step) for step in steps)
-        uploads = iter(self._upload(slot, list(itertools.chain.from_iterable(parts))))
+        decodings = {}
+        for decode in (step for step in steps if isinstance(step, Decode)):
+            with ledger.working("decode"):
+                decodings[decode] = GpuDecoding(decode, self._device, self._host, ledger)
+        with ledger.working("upload"):
+            parts = (decodings[step].parts if isinstance(step, Decode) else _host_arrays(step) for step in steps)
+            uploads = iter(self._upload(slot, list(itertools.chain.from_iterable(parts)), ledger))
         try:
             for step in steps:
                 if isinstance(step, Upload) and not step.out.kept:
@@ -60,12 +71,14 @@ class GpuExecutor:
                 if isinstance(step, Upload):
                     compute.run(partial(out.copy_, next(uploads)))
                 elif isinstance(step, Decode):
-                    decodings[step].start(uploads)
+                    with ledger.working("decode"):
+                        decodings[step].start(uploads)
                 else:
-                    sources = [self._borrow(source) for source in step.sources]
-                    tensors = gpu.arguments(step.program, next(uploads), next(uploads), out, sources)
-                    if len(step.rows):
-                        compute.run(partial(gpu.launch, step.program, tensors))
+                    with ledger.working("kernels"):
+                        sources = [self._borrow(source) for source in step.sources]
+                        tensors = gpu.arguments(step.program, next(uploads), next(uploads), out, sources)
+                        if len(step.rows):
+                            compute.run(partial(gpu.launch, step.program, tensors))
         finally:
             slot.consumed = done = compute.record()
         for program in set(plan.unused) - self._compiled:
@@ -80,13 +93,14 @@ class GpuExecutor:
             self._device.compute.uses(source.data)
         return source.data
 
-    def _upload(self, slot: Slot, arrays: list[Array | Scans]) -> list[torch.Tensor]:
+    def _upload(self, slot: Slot, arrays: list[Array | Scans], ledger: Ledger) -> list[torch.Tensor]:
         """Send the arrays in one copy, which the compute stream then waits for."""
         device = self._device
         starts = list(itertools.accumulate((aligned(array.nbytes) for array in arrays), initial=0))
         size = max(starts[-1], ALIGNMENT)
         if slot.uploaded:
-            slot.uploaded.synchronize()
+            with ledger.waiting("upload"):
+                slot.uploaded.synchronize()
         if slot.consumed:
             device.copy.wait(slot.consumed)
         if slot.host is None or slot.device is None or not size <= len(slot.host) <= max(8 * size, 2**20):

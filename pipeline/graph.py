@@ -41,13 +41,16 @@ class Operator:
         return self.arguments.get("name")
 
     @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name!r}" if self.name else self.kind
+
+    @property
     def upstream(self) -> list["Operator"]:
         return [node.operator for node in (*self.inputs, *self.arguments.values()) if isinstance(node, DataNode)]
 
     def error(self, kind: type[HeadraceError], cause: object) -> HeadraceError:
         """An error that says which operator it came from, and where the user made that."""
-        name = f" {self.name!r}" if self.name else ""
-        return kind(f"{self.kind}{name}: {cause}{os.linesep}The operator was made at {self.line}.")
+        return kind(f"{self.label}: {cause}{os.linesep}The operator was made at {self.line}.")
 
 
 @dataclass(frozen=True, eq=False)

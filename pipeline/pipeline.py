@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from headrace.errors import ArgumentError, HeadraceError
+from headrace.pipeline import explanation
 from headrace.pipeline.arguments import NO_EFFECT, NOT_SUPPORTED, checked, dismiss
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
@@ -16,6 +17,7 @@ from headrace.pipeline.feeds import ExternalSource, Feed
 from headrace.pipeline.graph import DataNode, Graph, as_node
 from headrace.pipeline.scheduler import Scheduler
 from headrace.pipeline.sources import Reader, ReaderSource
+from headrace.pipeline.stats import Stats, Totals
 from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
 from headrace.readers.order import RecordOrder
 from headrace.types import CPU_ONLY_DEVICE_ID
@@ -177,6 +179,34 @@ class Pipeline:
         if name is None:
             return {name: meta["epoch_size_padded"] for name, meta in self.reader_meta().items()}
         return self.reader_meta(name)["epoch_size_padded"]
+
+    def explain(self) -> str:
+        """The steps of a batch: which operators share each kernel, what is decoded, and why a fusion stopped.
+
+        It describes the last batch. Before the first, it prefetches that one, and nothing is lost.
+        """
+        try:
+            return explanation.as_text(self.scheduler.graph, self.scheduler.steps())
+        except StopIteration:
+            raise HeadraceError("there is no batch to explain: an external source is empty") from None
+
+    def _repr_svg_(self) -> str | None:
+        """In a notebook, the graph. Its kernels are shown too, if a batch can be planned."""
+        try:
+            return explanation.as_svg(self.scheduler.graph, self.scheduler.steps())
+        except Exception:  # Any fault is raised by `run`.
+            return explanation.as_svg(Graph(self._outputs, self.seed), []) if self._outputs else None
+
+    def stats(self, reset: bool = False) -> Stats:
+        """Where the time and memory go, and whether the loader or the model is the bottleneck. Print it.
+
+        It covers the batches since the start, or since a call with `reset`.
+        """
+        scheduler = self.scheduler
+        stats = scheduler.totals.stats(scheduler.memory())
+        if reset:
+            scheduler.totals = Totals()
+        return stats
 
     def close(self) -> None:
         """Stop the threads and release the files and memory. Batches already returned stay valid."""

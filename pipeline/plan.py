@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from headrace.errors import SampleError
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import Buffer, Placement
 from headrace.pipeline.fusion import Fusion
+from headrace.pipeline.ledger import Ledger, Note
 from headrace.pipeline.planes import Planes
 from headrace.pipeline.primitives import view
-from headrace.pipeline.values import Batch, Decoded, Uploaded, Value
+from headrace.pipeline.values import Batch, Decoded, Staged, Uploaded, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.readers.decoding import Regions, Surface
 from headrace.readers.samples import bounds_of
@@ -25,10 +27,11 @@ class Decode:
     regions: Regions
     out: Buffer
 
-    def run(self, samples: Array, surface: Surface, origin: int = 0) -> None:
+    def run(self, ledger: Ledger, samples: Array, surface: Surface, origin: int = 0) -> None:
         """Decode some samples. `surface` starts at element `origin` of the buffer."""
         try:
-            self.regions.decode(samples, surface, self.out.bounds - origin)
+            with ledger.working("decode"):
+                ledger.decoded.extend(self.regions.decode(samples, surface, self.out.bounds - origin).items())
         except SampleError as error:
             raise self.value.blame(error) from error.__cause__
 
@@ -59,6 +62,7 @@ class Plan:
     def __init__(self, roots: Sequence[Value]) -> None:
         self.size = len(roots[0].shapes)
         self.steps: list[Step] = []
+        self.notes: list[Note] = []
         self.unused: list[Program] = []  # kernels that this batch does without, but a later one may need
         self._boxes: dict[Value, tuple[Array, Array]] = {}
         self._fusions: dict[Value, Fusion] = {}
@@ -82,7 +86,9 @@ class Plan:
 
     def _result(self, root: Value) -> Batch:
         placement = self._placements[root]
-        return Batch(root.shapes, root.dtype, root.layout, root.on_gpu, placement.buffer.data, placement.offsets)
+        batch = Batch(root.shapes, root.dtype, root.layout, root.on_gpu, placement.buffer.data, placement.offsets)
+        batch.maker = root.maker
+        return batch
 
     @staticmethod
     def _dense(value: Value) -> Value:
@@ -90,7 +96,7 @@ class Plan:
         value = value.result or value
         if isinstance(value, Decoded):
             value = view(value, Window.box(value.shapes))
-        value.stored = True
+        value.stored = value.stored or "it is an output, or goes to the GPU or to Python"
         return value
 
     def _need(self, value: Value, low: Array, high: Array) -> None:
@@ -109,6 +115,9 @@ class Plan:
             self._sources[value] = source = source.packed() if isinstance(source, Batch) else source
             self._need(source, low, high)
         elif not isinstance(value, Batch | Decoded):
+            if isinstance(value, Staged) and value.mixes:  # It makes all the channels of a pixel at once.
+                axis = value.layout.index("C")
+                low[:, axis], high[:, axis] = 0, value.shapes[:, axis] - 1
             self._fusions[value] = fusion = Fusion(value, Window.box(high - low + 1, low))
             for load in fusion.loads:
                 self._need(load.source, *load.window.reach(load.source.shapes))
@@ -122,13 +131,13 @@ class Plan:
         if isinstance(value, Uploaded):
             host = self._placements[self._sources[value]]
             buffer = Buffer(value.dtype, True, host.buffer.bounds, kept=value in self._roots)
-            self.steps.append(Upload(host.buffer, buffer))
+            self._add(Upload(host.buffer, buffer), "upload", value, [self._sources[value]])
             return replace(host, buffer=buffer)
         if isinstance(value, Decoded):
             low[:, 2], high[:, 2] = 0, value.shapes[:, 2] - 1
             regions = Regions(value.pictures, low[:, :2], high[:, :2], value.visits, value.route)
             buffer = Buffer(value.dtype, value.on_gpu, bounds_of(regions.sizes))
-            self.steps.append(Decode(value, regions, buffer))
+            self._add(Decode(value, regions, buffer), "decode", value, [value])
             return Placement(buffer, buffer.bounds[:-1] + regions.firsts, regions.strides, low, high)
         return self._compute(self._fusions[value], low, high)
 
@@ -142,8 +151,15 @@ class Plan:
             sources[0].kept = buffer.kept
             self.unused.append(planes.program)
             return replace(placement, buffer=sources[0])
-        self.steps.append(Compute(planes.program, planes.rows, planes.bounds, sources, buffer))
+        stops = tuple((load.source.maker, load.reason) for load in fusion.loads if load.reason)
+        step = Compute(planes.program, planes.rows, planes.bounds, sources, buffer)
+        self._add(step, "kernel", value, fusion.fused, stops)
         return placement
+
+    def _add(self, step: Step, kind: str, value: Value, members: list[Value], stops: Any = ()) -> None:
+        self.steps.append(step)
+        operators = [member.maker for member in members]
+        self.notes.append(Note(kind, operators, value.on_gpu, value.dtype, value.shapes, *self._boxes[value], stops))
 
     def _decoder_can_write(self, fusion: Fusion, wanted: Placement) -> bool:
         """Whether the kernel would only copy a decoder's buffer, byte for byte."""

@@ -10,7 +10,7 @@ from headrace import types
 from headrace.compiling import brief
 from headrace.kernels import program, table
 from headrace.pipeline.buffers import Placement
-from headrace.pipeline.fusion import Fusion, Load, Operation
+from headrace.pipeline.fusion import Fusion, Load, Operation, Sampler
 from headrace.pipeline.values import Parameter, Position, Value
 from headrace.pipeline.window import dense_strides
 from headrace.readers.samples import bounds_of
@@ -29,7 +29,7 @@ def _extended(array: Array, value: int) -> Array:
 def _meet(window: Array, stored: Array, offsets: Array, found: Array) -> None:
     """From a window's start, step and shapes, and the strides, low and high that are `stored`, find its own three."""
     for sample in range(len(offsets)):
-        missed = False
+        missed, offset = False, 0
         for axis in range(window.shape[2]):
             start, step, size = window[0, sample, axis], window[1, sample, axis], window[2, sample, axis]
             below, above = stored[1, sample, axis] - start, stored[2, sample, axis] - start
@@ -39,9 +39,10 @@ def _meet(window: Array, stored: Array, offsets: Array, found: Array) -> None:
             else:
                 low, high = 0, size - 1 if below <= 0 <= above else -1
             missed |= low > high
-            offsets[sample] += (step * low - below) * stored[0, sample, axis]
+            offset += (step * low - below) * stored[0, sample, axis]
             found[0, sample, axis] = step * stored[0, sample, axis]
             found[1, sample, axis], found[2, sample, axis] = low, high
+        offsets[sample] += 0 if missed else offset
         for axis in range(found.shape[2] if missed else 0):
             found[1, sample, axis], found[2, sample, axis] = 0, -1
 
@@ -75,7 +76,8 @@ class Planes:
         rank, channels = fusion.root.rank, int(self._shapes[0, self._channel])
         after_x = list(range(self._x + 1, rank)) if self._x != _NONE else []
         pitch = 1 if not after_x else channels if after_x == [self._channel] else None
-        self.program = program.Program(tuple(map(_instruction, fusion.operations)), fusion.root.dtype, channels, pitch)
+        instructions = tuple(map(self._instruction, fusion.operations))
+        self.program = program.Program(instructions, fusion.root.dtype, channels, pitch)
         columns = self.program.columns
         self.rows = np.zeros((self.bounds[-1], columns[-1]), np.int64)
         self._write_head(out_offsets)
@@ -92,10 +94,7 @@ class Planes:
                     self._write_position(operation, self.rows[:, start:end])
 
     def _choose_axes(self, fusion: Fusion) -> None:
-        self._channel = fusion.root.layout.find("C")
-        counts = self._shapes[:, self._channel]
-        if not 1 <= counts[0] <= table.MAX_CHANNELS or (counts != counts[0]).any():
-            self._channel = _NONE
+        self._channel = fusion.channel_axis
         if fusion.sampled_axes:
             self._y, self._x = fusion.sampled_axes
             return
@@ -114,12 +113,13 @@ class Planes:
         every_strides = [self._out_strides, *(access.strides for access in accesses)]
         if not all((strides[:, axis] == strides[:, x] * width).all() for strides in every_strides):
             return False
-        if not all((access.high - access.low + 1 == self._shapes).all() for access in accesses):
+        whole = ((access.high - access.low + 1 == self._shapes)[:, [axis, x]].all() for access in accesses)
+        if not all(whole):
             return False
         self._shapes[:, x] *= self._shapes[:, axis]
         self._shapes[:, axis] = 1
         for access in accesses:
-            access.high = self._shapes - 1
+            access.high[:, [axis, x]] = self._shapes[:, [axis, x]] - 1
         return True
 
     def _enumerate(self) -> None:
@@ -159,7 +159,7 @@ class Planes:
         rows[:, : table.MAX_CHANNELS] = offsets
         axes = [self._y, self._x]
         fields = [strides[:, axes], low[:, axes], high[:, axes]]
-        if load.sampler:
+        if load.sampler and load.sampler.taps:
             fields += [table.words(pair)[sample] for pair in load.sampler.taps]
         for column, pair in enumerate(fields):
             rows[:, table.Y_AXIS + column :: table.AXIS_COLUMNS] = pair
@@ -170,13 +170,15 @@ class Planes:
         rows[:, table.SLOPE_Y] = step * (position.axis == self._y)
         rows[:, table.SLOPE_X] = step * (position.axis == self._x)
 
-
-def _instruction(operation: Operation) -> program.Instruction:
-    match operation:
-        case Load(source, _, sampler):
-            return program.Read(source.dtype, sampler.filters if sampler else 0)
-        case Parameter(values):
-            return program.Parameter(types.to_dali_type(values.dtype))
-        case Position():
-            return program.Position()
-    return operation
+    def _instruction(self, operation: Operation) -> program.Instruction:
+        match operation:
+            case Load(source, _, None):
+                return program.Read(source.dtype)
+            case Load(source, _, Sampler(_, taps, filters, transposed)):
+                return program.Read(source.dtype, filters, taps is None, transposed)
+            case Parameter(values, axis):
+                return program.Parameter(types.to_dali_type(values.dtype), axis == self._channel)
+            case Position(axis):
+                return program.Position(axis == self._channel)
+        assert isinstance(operation, program.Apply)
+        return operation

@@ -1,5 +1,6 @@
 """The few operations that operators are written in. Each returns a value; none touches a pixel."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from headrace import types
 from headrace.kernels import stages
 from headrace.kernels.filters import Taps
 from headrace.kernels.program import in_registers
-from headrace.pipeline.values import Batch, Parameter, Position, Resampled, Staged, Uploaded, Value, Viewed
+from headrace.kernels.stage import Stage
+from headrace.pipeline.values import Anywhere, Batch, Parameter, Position, Resampled, Staged, Uploaded, Value, Viewed
 from headrace.pipeline.window import Window
 from headrace.types import Array, DALIDataType
 
@@ -30,16 +32,34 @@ def transpose(source: Value, layout: str) -> Value:
     return view(source, Window.box(source.shapes).transposed([source.layout.index(axis) for axis in layout]))
 
 
-def apply(stage: Any, dtype: DALIDataType, **arguments: Any) -> Value:
-    """Call a jit function on each element. The first argument is a value, and gives the result its shapes.
+def apply(stage: Stage, dtype: DALIDataType, /, **arguments: Any) -> Staged:
+    """Call a stage on each element. The first argument is a value, or one read `Anywhere`, and gives the shapes.
 
     The others are values, a `Parameter` or `Position`, NumPy scalars, or arrays with an entry for each sample.
     """
     first = next(iter(arguments.values()))
+    first = first.source if isinstance(first, Anywhere) else first
     for name, argument in arguments.items():
         if isinstance(argument, np.ndarray | np.generic):
             arguments[name] = Parameter(np.full(len(first.shapes), argument)[:, None])
     return Staged(first.shapes, dtype, first.layout, first.on_gpu, stage, arguments)
+
+
+def mix(stage: Stage, dtype: DALIDataType, channels: int, /, **arguments: Any) -> Value:
+    """Like `apply`, for a stage that takes all the channels of its first argument and returns so many."""
+    each = apply(stage, dtype, **arguments)
+    axis, shapes = each.layout.index("C"), each.shapes.copy()
+    shapes[:, axis] = channels
+    return replace(each, shapes=shapes, mixes=int(each.shapes[0, axis]))
+
+
+def warp(stage: Stage, dtype: DALIDataType, source: Value, /, **arguments: Any) -> Value:
+    """Like `apply`, for a stage that reads each image anywhere, as its argument `plane`."""
+    axes = source.layout.index("H"), source.layout.index("W")
+    result = apply(stage, dtype, plane=Anywhere(source, axes), **arguments)
+    if not source.shapes.all():  # Fused with padding, it would read a pixel that is not there.
+        result.stored = "an image is empty"
+    return result
 
 
 def convert(source: Value, dtype: DALIDataType) -> Value:

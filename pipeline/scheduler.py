@@ -7,16 +7,19 @@ finalizer, which could deadlock: each pool's threads end by themselves once noth
 
 import os
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from time import perf_counter
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.evaluation import start_batch
 from headrace.pipeline.executor import Executor, Running
 from headrace.pipeline.feeds import Feed
 from headrace.pipeline.graph import Graph, Operator
+from headrace.pipeline.ledger import Ledger, Note, labelled
 from headrace.pipeline.sources import Cursor, Reader, Selection
+from headrace.pipeline.stats import Totals
 from headrace.pipeline.values import Batch
 
 
@@ -26,6 +29,7 @@ class Intake:
 
     fed: dict[Operator, list[Batch]] = field(default_factory=dict)
     error: Exception | None = None
+    ledger: Ledger = field(default_factory=Ledger)
 
     @property
     def is_end(self) -> bool:
@@ -37,6 +41,26 @@ class Job:
     intake: Intake
     following: Cursor
     started: Future[Running] | None
+
+    def running(self) -> Running:
+        if self.started is None:
+            raise self.intake.error or HeadraceError("the batch was not started")
+        return self.started.result()
+
+
+def _start(
+    graph: Graph,
+    readers: dict[Operator, Reader],
+    executor: Executor,
+    fuse: bool,
+    cursor: Cursor,
+    size: int,
+    intake: Intake,
+    queued: float,
+) -> Running:
+    intake.ledger.queued("plan", queued)
+    with intake.ledger.working("plan"):
+        return start_batch(graph, Selection.at(cursor, size, readers, intake.fed), executor, fuse, intake.ledger)
 
 
 class Scheduler:
@@ -53,9 +77,11 @@ class Scheduler:
         self.graph, self.readers, self.feeds, self.device = graph, readers, feeds, executor.device
         self.cursor = Cursor()  # of the batch that the user gets next
         self._executor, self._batch_size, self._depth = executor, batch_size, depth
-        self._start: Callable[[Cursor, int, Intake], Running] = lambda cursor, size, intake: start_batch(
-            graph, Selection.at(cursor, size, readers, intake.fed), executor, fuse
-        )
+        self._start = partial(_start, graph, readers, executor, fuse)
+        self.totals = Totals()
+        self._last: Ledger | None = None
+        self._batch_bytes = 0
+        self._given: float | None = None  # when the user last got a batch
         self._planner = ThreadPoolExecutor(1, "headrace-planner", executor.prepare_thread)
         self._jobs: deque[Job] = deque()
         self._kept: deque[Intake] = deque()  # taken from the sources for jobs that were dropped
@@ -63,17 +89,12 @@ class Scheduler:
 
     def next(self) -> list[Batch]:
         """The next batch, ready for the caller's stream. A batch that fails raises here, and the next one follows."""
-        self._process = self._process or os.getpid()
-        if self._process != os.getpid():
-            raise HeadraceError("this pipeline ran before the process forked; make a new one in the child")
-        self.prefetch(needed_now=True)
-        job = self._jobs[0]
-        if job.intake.is_end:
-            raise StopIteration
+        asked, job = perf_counter(), self._first_job()
         try:
-            if job.started is None:
-                raise job.intake.error or HeadraceError("the batch was not started")
-            batches = job.started.result().result()
+            with labelled("headrace.wait.read_and_plan"):
+                running = job.running()
+            with labelled("headrace.wait.decode_and_kernels"):
+                batches = running.result()
         except Exception:  # Not an interrupt: after one, the same batch is still to come.
             self._advance()
             raise
@@ -84,7 +105,30 @@ class Scheduler:
                 if batch.on_gpu:
                     stream.wait(batch.ready)
                     stream.uses(batch.data)
+        before, self._given, self._last = self._given, perf_counter(), job.intake.ledger
+        self._batch_bytes = sum(batch.data.nbytes for batch in batches)
+        self.totals.add(self._last, len(batches[0].shapes), before, asked, self._given)
         return batches
+
+    def _first_job(self) -> Job:
+        self._process = self._process or os.getpid()
+        if self._process != os.getpid():
+            raise HeadraceError("this pipeline ran before the process forked; make a new one in the child")
+        self.prefetch(needed_now=True)
+        if self._jobs[0].intake.is_end:
+            raise StopIteration
+        return self._jobs[0]
+
+    def steps(self) -> list[list[Note]]:
+        """Those of the last batch, by phase. If there was none, the first is prefetched, and stays to be taken."""
+        if self._last:
+            return self._last.phases
+        job = self._first_job()
+        job.running()
+        return job.intake.ledger.phases
+
+    def memory(self) -> dict[str, int]:
+        return {"batches in flight": self._batch_bytes * len(self._jobs)} | self._executor.memory()
 
     def _advance(self) -> None:
         self.prefetch(extra=1)
@@ -102,13 +146,14 @@ class Scheduler:
             self._jobs.append(self._submit(self._kept.popleft()))
 
     def _take(self) -> Intake:
-        fed, errors = {}, []
+        fed, errors, ledger = {}, [], Ledger()
         for operator, feed in self.feeds.items():  # All of them, even after one fails, so that they stay in step.
             try:
-                fed[operator] = feed.take()
+                with ledger.working("sources"):
+                    fed[operator] = feed.take()
             except Exception as error:
                 errors.append(error)
-        return Intake(fed, min(errors, key=lambda error: isinstance(error, StopIteration), default=None))
+        return Intake(fed, min(errors, key=lambda error: isinstance(error, StopIteration), default=None), ledger)
 
     def _submit(self, intake: Intake) -> Job:
         cursor = self._jobs[-1].following if self._jobs else self.cursor
@@ -122,7 +167,7 @@ class Scheduler:
             cause = f"the sources of one batch gave different numbers of samples: {sorted(sizes)}"
             intake = replace(intake, error=next(iter(intake.fed)).error(ArgumentError, cause))
         size = max(sizes, default=size)
-        started = None if intake.error else self._planner.submit(self._start, cursor, size, intake)
+        started = None if intake.error else self._planner.submit(self._start, cursor, size, intake, perf_counter())
         return Job(intake, cursor.after(size, self._batch_size), started)
 
     def restart(self, cursor: Cursor) -> None:
@@ -130,7 +175,7 @@ class Scheduler:
         for job in reversed(self._jobs):
             if job.started:
                 job.started.cancel()
-            self._kept.appendleft(job.intake)
+            self._kept.appendleft(replace(job.intake, ledger=Ledger()))
         self._jobs.clear()
         self.cursor = cursor
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +13,14 @@ import torch
 from headrace import types
 from headrace.errors import SampleError
 from headrace.kernels.filters import Taps
+from headrace.kernels.stage import Stage
 from headrace.pipeline.window import Window
 from headrace.readers.decoding import Pictures, Route
 from headrace.readers.samples import Samples, bounds_of, copy_runs
 from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
+
+current_operator: ContextVar[Any] = ContextVar("current_operator", default=None)
 
 
 @dataclass(eq=False)
@@ -27,7 +31,8 @@ class Value:
     dtype: DALIDataType
     layout: str
     on_gpu: bool
-    stored: bool = field(default=False, init=False)  # whether its readers must find it in memory
+    stored: str = field(default="", init=False)  # why its readers must find it in memory, if they must
+    maker: Any = field(default_factory=current_operator.get, init=False)
     result: "Batch | None" = field(default=None, init=False)  # set once an earlier phase has computed it
     serial: int = field(default_factory=itertools.count().__next__, init=False)  # greater than its sources'
 
@@ -44,6 +49,7 @@ class Batch(Value):
     offsets: Array
     ready: Any = None  # on a GPU, the event after which `data` may be read
     checked: Array | None = None  # as in `Samples`
+    exclusive: bool = field(default=False, init=False)  # whether it is packed, in memory that nothing else has
 
     @classmethod
     def of(cls, samples: Samples) -> "Batch":
@@ -136,9 +142,21 @@ class Position:
     step: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Anywhere:
+    """A stage's argument: all of `source` along two axes, y and x, as a `Plane` that the stage reads where it likes."""
+
+    source: Value
+    axes: tuple[int, int]
+
+
 @dataclass(eq=False)
 class Staged(Value):
-    """A jit function applied to each element. Its batch arguments all have this value's shapes."""
+    """A stage applied to each element. Its batch arguments all have this value's shapes.
 
-    stage: Any
-    arguments: dict[str, Value | Parameter | Position]
+    One that `mixes` is applied to each pixel: it takes so many channels of its first argument, and gives its own.
+    """
+
+    stage: Stage
+    arguments: dict[str, Value | Parameter | Position | Anywhere]
+    mixes: int = 0

@@ -124,8 +124,8 @@ class Regions:
         windows = np.column_stack([self._end - self._start, offsets[:-1], self._start - self.seeker.corners])
         return Scans(self.seeker.entries, self._by_triton, self.seeker.boxes, windows, group, lane_bytes)
 
-    def decode(self, samples: Array, surface: Surface, offsets: Array) -> None:
-        """Decode some of the samples, in order. Sample `i` goes to `offsets[i]` in `surface`."""
+    def decode(self, samples: Array, surface: Surface, offsets: Array) -> dict[str, int]:
+        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path."""
         pictures, files = self._pictures, self._pictures.files
         sources = files.data.ctypes.data + files.offsets
         columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
@@ -147,6 +147,8 @@ class Regions:
             sample = int(samples[row])
             file = small[spliced[row]] if row in spliced else files[sample]
             surface.write(int(offsets[sample]), self._by_pillow(file, sample, jobs[row]))
+        whole = np.count_nonzero(by_library) - (np.count_nonzero(by_library[rows]) if spliced else 0)
+        return {"seek index": len(spliced), "nvImageCodec": int(whole), "Pillow": int(len(jobs) - len(spliced) - whole)}
 
     def _by_pillow(self, file: Array, sample: int, job: Array) -> Array:
         header = self._pictures.headers[sample]

@@ -3,10 +3,12 @@ import pytest
 
 from headrace import types
 from headrace.kernels import gpu
-from headrace.kernels.language import jit, tl
+from headrace.kernels.language import tl
+from headrace.kernels.stage import Stage
 from headrace.pipeline import executor, primitives
 from headrace.pipeline.evaluation import start_batch
 from headrace.pipeline.graph import DataNode, Operator
+from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Compute, Decode, Plan
 from headrace.pipeline.sources import Cursor, Selection
 from headrace.pipeline.tensors import TensorListCPU
@@ -133,7 +135,7 @@ def test_a_subset_planned_again_gets_the_same_samples(database, decoder_device):
     selection = Selection.at(Cursor(count=8), 4, scheduler.readers, {})
 
     def results(selection):
-        (batch,) = start_batch(scheduler.graph, selection, engine, True).result()
+        (batch,) = start_batch(scheduler.graph, selection, engine, True, Ledger()).result()
         if batch.on_gpu:
             batch.ready.synchronize()
         return samples(TensorListCPU(batch))
@@ -142,7 +144,7 @@ def test_a_subset_planned_again_gets_the_same_samples(database, decoder_device):
     assert_close(results(selection.subset(np.array([3, 1]))), [whole[3], whole[1]])
 
 
-@jit
+@Stage
 def _blend(first, second, mask, amount):
     return tl.where(mask != 0, first * amount + second, -first)
 

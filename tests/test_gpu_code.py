@@ -1,18 +1,18 @@
 """What can be checked of the GPU code with no GPU: its results in the interpreter, and its machine code."""
 
 import re
-import subprocess
 
 import numpy as np
 import pytest
 import torch
+import triton.language as tl
+from triton.language.extra import libdevice
 
-from headrace import types
+from headrace import extend, types
 from headrace.pipeline import pipeline
 from headrace.pipeline.devices import InterpretedDevice
 from tests.support import INTERPRETED, as_bytes, build, python
 
-triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(INTERPRETED, reason="Triton cannot compile and interpret in one process")
 
 
@@ -23,20 +23,10 @@ def test_the_gpu_tests_pass_in_the_interpreter():
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) > 50
 
 
-class AbsentGpu:
-    """A driver that can only compile. Triton keeps kernels by device, so each target has its own number."""
-
-    def __init__(self, architecture):
-        self.architecture = architecture
-
-    def get_current_device(self):
-        return self.architecture
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return triton.backends.compiler.GPUTarget("cuda", self.architecture, 32)
+@extend.pixel_op
+def everything(r, g, b, x, y, random, steps=3):
+    angle, grain = libdevice.atan2(y, x), random.normal()
+    return tl.exp(angle) + r**0.7 + grain, tl.sqrt(g) * libdevice.tanh(x % 7), b.to(tl.int32) // steps + tl.log2(y)
 
 
 def every_kernel(fn, _, jpegs, volumes):
@@ -49,6 +39,8 @@ def every_kernel(fn, _, jpegs, volumes):
     padded = {"pad_output": True, "out_of_bounds_policy": "pad", "output_layout": "HWC"}
     return [
         images,
+        fn.water(images, interp_type=types.INTERP_LINEAR),
+        everything(resized),
         *(fn.decoders.image(jpegs, device="mixed", decoder="triton", output_type=to) for to in (types.RGB, types.GRAY)),
         fn.crop_mirror_normalize(resized, **normalized),
         fn.crop_mirror_normalize(resized, dtype=types.BFLOAT16, **normalized, **padded),
@@ -67,20 +59,14 @@ def chain_of_casts(fn, data, names):
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
-def test_every_kernel_compiles_without_spills(monkeypatch, tmp_path, jpegs, architecture):
-    from headrace.kernels import gpu
+def test_every_kernel_compiles_without_spills(monkeypatch, jpegs, architecture):
+    from headrace.kernels import offline
 
-    kernels = []
-    monkeypatch.setattr(triton.runtime.driver, "_active", AbsentGpu(architecture))
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: InterpretedDevice())
-    monkeypatch.setattr(gpu, "start", lambda kernel, _, *given: kernels.append(kernel.warmup(*given, grid=(1,))))
-    build(every_kernel, as_bytes(jpegs[:4]), torch.zeros(4, 3, 4, 5, 2)).run()
-    assert len(kernels) >= 9 + 2 * 6
+    with offline.compiling_for(architecture) as kernels:
+        build(every_kernel, as_bytes(jpegs[:4]), torch.zeros(4, 3, 4, 5, 2)).run()
+    assert len(kernels) >= 11 + 2 * 6
     for kernel in set(kernels):
-        assert kernel.asm["cubin"]
-        (source := tmp_path / "kernel.ptx").write_text(kernel.asm["ptx"])
-        target = re.search(r"\.target (\w+)", kernel.asm["ptx"])[1]
-        command = [triton.knobs.nvidia.ptxas.path, "-v", f"--gpu-name={target}", source, "-o", tmp_path / "kernel.o"]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-        assert target.startswith(f"sm_{architecture}")
-        assert " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+        usage = offline.usage(kernel)
+        assert kernel.asm["cubin"] and usage.target.startswith(f"sm_{architecture}")
+        assert usage.registers > 0 and (usage.spills, usage.stack) == (0, 0)

@@ -7,7 +7,15 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
-from headrace.fn._windows import CropArguments, as_image, axes_of, check_crop_arguments, check_inside, crop_window
+from headrace.fn._windows import (
+    CropArguments,
+    as_image,
+    axes_of,
+    by_channels,
+    check_crop_arguments,
+    check_inside,
+    crop_window,
+)
 from headrace.kernels import stages
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call
@@ -103,7 +111,7 @@ def crop_mirror_normalize(
         layout = output_layout or data.layout
         if sorted(layout) != sorted(data.layout):
             raise ArgumentError(f"output_layout={layout!r} is not an order of the input's axes, {data.layout!r}")
-        means, stds = (_by_channel(call.vectors(name), name, data) for name in ("mean", "std"))
+        means, stds = (by_channels(call.vectors(name), name, data) for name in ("mean", "std"))
         require(stds.values != 0, lambda _: "std must not be 0")
         mean, factor = _typed(means, types.FLOAT), _typed(Parameter(scale / stds.values, stds.axis), types.FLOAT)
         data = apply(stages.normalize, types.FLOAT, value=data, mean=mean, factor=factor, shift=np.float32(shift))
@@ -120,15 +128,6 @@ def crop_mirror_normalize(
     return plan
 
 
-def _by_channel(values: Array, name: str, data: Value) -> Parameter:
-    count = values.shape[1]
-    if count == 1:
-        return Parameter(values)
-    channels = data.shapes[:, axes_of(data, "C")].prod(axis=1)
-    require(channels == count, lambda i: f"{name} has {count} values, and the image has {channels[i]} channels")
-    return Parameter(values, data.layout.index("C"))
-
-
 def _typed(parameter: Parameter, dtype: DALIDataType) -> Parameter:
     return Parameter(convert_numbers(parameter.values, dtype), parameter.axis)
 
@@ -141,6 +140,6 @@ def _cut(call: Call, data: Value, window: Window, policy: Policy, mirror: Array 
         start = np.maximum(window.start, 0)
         window = Window.box(np.minimum(window.start + window.shapes, data.shapes) - start, start)
     else:
-        fill = _typed(_by_channel(call.vectors("fill_values"), "fill_values", data), data.dtype)
+        fill = _typed(by_channels(call.vectors("fill_values"), "fill_values", data), data.dtype)
         return pad(data, window.flipped(across, mirror), axes_of(data, "FDHW"), fill)
     return view(data, window.flipped(across, mirror))

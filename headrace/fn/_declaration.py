@@ -39,7 +39,7 @@ class Definition:
 
 
 def operator(
-    devices: Sequence[str] = ("cpu", "gpu"),
+    devices: Sequence[str] = ("cpu", "gpu"), label: str | None = None
 ) -> Callable[[Callable[P, Planner | Definition]], Callable[P, Any]]:
     """Declare an operator. Positional-only parameters are inputs; the rest are arguments, checked by annotation.
 
@@ -48,9 +48,10 @@ def operator(
 
     def declare(function: Callable[P, Planner | Definition]) -> Callable[P, Any]:
         family = function.__module__.rpartition(".")[2]
-        kind = function.__name__ if family.startswith("_") else f"{family}.{function.__name__}"
+        kind = label or (function.__name__ if family.startswith("_") else f"{family}.{function.__name__}")
         parameters = inspect.signature(function).parameters.values()
         inputs = [given for given in parameters if given.kind is given.POSITIONAL_ONLY]
+        variadic = any(given.kind is given.VAR_POSITIONAL for given in parameters)
         leading = [given.name for given in parameters if given.kind is given.POSITIONAL_OR_KEYWORD]
         annotations, defaults = _arguments_of(parameters)
         required = [name for name, default in defaults.items() if default is inspect.Parameter.empty]
@@ -59,20 +60,21 @@ def operator(
         def call(*positional: Any, **named: Any) -> Any:
             node = Operator(kind, function)
             try:
-                least, most = sum(given.default is given.empty for given in inputs), len(inputs) + len(leading)
+                count = len(positional) if variadic else len(inputs)
+                least, most = sum(given.default is given.empty for given in inputs), count + len(leading)
                 if not least <= len(positional) <= most:
                     raise ArgumentError(f"it takes {least} to {most} positional arguments, not {len(positional)}")
-                named |= dict(zip(leading, positional[len(inputs) :]))
+                named |= dict(zip(leading, positional[count:]))
                 given = _checked_arguments(named, annotations)
                 if absent := [name for name in required if name not in given]:
                     raise ArgumentError(f"the argument {absent[0]!r} is required")
                 node.arguments = {name: value for name, value in defaults.items() if value is not None} | given
-                nodes = [as_node(source) for source in positional[: len(inputs)] if source is not None]
+                nodes = [as_node(source) for source in positional[:count] if source is not None]
                 node.device = _device(given.get("device"), devices, nodes)
                 node.inputs = tuple(_placed(nodes, node.device))
                 definition = function(*node.inputs, **given)  # type: ignore[arg-type]
             except (ArgumentError, TypeError) as error:
-                raise node.error(ArgumentError, error) from None
+                raise node.error(ArgumentError, error) from error.__cause__
             definition = definition if isinstance(definition, Definition) else Definition(definition)
             # A copy gets a new serial number, which must follow those of any constants and uploads made above.
             node = replace(node, plan=definition.plan, source=definition.source)
@@ -85,6 +87,26 @@ def operator(
     return declare
 
 
+def declared(
+    original: Any,
+    define: Callable[..., Planner | Definition],
+    inputs: Sequence[str],
+    arguments: dict[str, tuple[Any, Any]],
+    devices: Sequence[str] = ("cpu", "gpu"),
+) -> Any:
+    """An `operator` with the name and documentation of a user's own. Each argument has an annotation and a default."""
+    make = inspect.Parameter
+    arguments = arguments | {name: (annotation, None) for name, annotation in Common.__annotations__.items()}
+    parameters = [make(name, make.POSITIONAL_ONLY, annotation=DataNode) for name in inputs]
+    parameters += [
+        make(name, make.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in arguments.items()
+    ]
+    functools.update_wrapper(define, original, updated=())
+    define.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return operator(devices, original.__name__)(define)
+
+
 def _arguments_of(parameters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The annotation and the default of each argument, with `**group: Unpack[Group]` opened up."""
     annotations: dict[str, Any] = {}
@@ -92,7 +114,7 @@ def _arguments_of(parameters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     for parameter in parameters:
         if parameter.kind is parameter.VAR_KEYWORD:
             annotations |= typing.get_type_hints(typing.get_args(parameter.annotation)[0])
-        elif parameter.kind is not parameter.POSITIONAL_ONLY:
+        elif parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             annotations[parameter.name], defaults[parameter.name] = parameter.annotation, parameter.default
     return annotations, defaults | ({"seed": -1} if "seed" in annotations else {})
 

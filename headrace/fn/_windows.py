@@ -10,7 +10,7 @@ from headrace.fn._declaration import Common, Random
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
 from headrace.pipeline.primitives import with_layout
-from headrace.pipeline.values import Value
+from headrace.pipeline.values import Parameter, Value
 from headrace.pipeline.window import Window
 from headrace.types import Array
 
@@ -65,6 +65,16 @@ def as_image(data: Value, four_axes: str = "FHWC") -> Value:
 def axes_of(data: Value, names: str) -> list[int]:
     """The axes with these names that the layout has."""
     return [data.layout.index(name) for name in names if name in data.layout]
+
+
+def by_channels(values: Array, name: str, data: Value) -> Parameter:
+    """Rows of one value, or of one for each channel, as a stage's argument."""
+    count = values.shape[1]
+    if count == 1:
+        return Parameter(values)
+    channels = data.shapes[:, axes_of(data, "C")].prod(axis=1)
+    require(channels == count, lambda i: f"{name} has {count} values, and the image has {channels[i]} channels")
+    return Parameter(values, data.layout.index("C"))
 
 
 def check_inside(window: Window, data: Value) -> Window:

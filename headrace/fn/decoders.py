@@ -10,7 +10,7 @@ from headrace.fn._declaration import Common, Planner, missing_operators, operato
 from headrace.kernels import stages
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.primitives import apply, convert, upload, view
+from headrace.pipeline.primitives import convert, mix, upload, view
 from headrace.pipeline.values import Decoded, Value
 from headrace.pipeline.window import Window
 from headrace.readers.decoding import Pictures, Route
@@ -127,7 +127,5 @@ def _from_raw(data: Value, colour: DALIImageType) -> Value:
     channels = data.shapes[:, 2]
     require((channels == 1) | (channels == 3), lambda i: f"the raw picture has {channels[i]} channels, not 1 or 3")
     step, whole = channels // 3, Window.box(data.shapes)  # A step of 0 repeats a grey picture's one channel.
-    if colour is types.GRAY:
-        blue, green, red = (view(data, whole.along(2, step * channel, 1, 1)) for channel in range(3))
-        return convert(apply(stages.luma, types.FLOAT, red=red, green=green, blue=blue), data.dtype)
-    return view(data, whole.along(2, 0, step, 3).flipped(2, colour is types.RGB))
+    data = view(data, whole.along(2, 0, step, 3).flipped(2, colour is not types.BGR))
+    return convert(mix(stages.luma, types.FLOAT, 1, rgb=data), data.dtype) if colour is types.GRAY else data

@@ -60,7 +60,7 @@ def caffe(
     if not (image_available or label_available):
         raise ArgumentError("image_available and label_available cannot both be false")
     open_dataset = partial(CaffeDataset, paths, image_available, label_available)
-    return _definition(open_dataset, arguments, 2 if image_available and label_available else None)
+    return reader_definition(open_dataset, arguments, 2 if image_available and label_available else None)
 
 
 @_reader
@@ -99,17 +99,18 @@ def file(
             raise DataError("files is an empty list")
         return file_sets.FileDataset(file_root or ".", names, range(len(names)) if labels is None else _listed(labels))
 
-    return _definition(open_dataset, arguments, 2)
+    return reader_definition(open_dataset, arguments, 2)
 
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _definition(open_dataset: Callable[[], Dataset], arguments: Any, outputs: int | None) -> Definition:
+def reader_definition(open_dataset: Callable[[], Dataset], arguments: Any, outputs: int | None) -> Definition:
     def plan(call: Call) -> list[Value]:
         dataset, places = call.selection.records[call.operator]
-        batches = map(Batch.of, dataset.read(places.record))
+        with call.ledger.working("read"):
+            batches = map(Batch.of, dataset.read(places.record))
         return [transpose(batch, "HWC") if batch.layout == "CHW" else batch for batch in batches]
 
     sharding = Sharding(**{field.name: arguments[field.name] for field in fields(Sharding) if field.name in arguments})

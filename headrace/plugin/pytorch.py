@@ -1,8 +1,12 @@
 """Iterators that give torch tensors."""
 
+from types import SimpleNamespace
+
+from headrace.fn import torch_python_function
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 
-__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
+__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "fn"]
+fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps it here.
 
 
 class DALIGenericIterator(BaseIterator):

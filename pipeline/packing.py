@@ -1,0 +1,126 @@
+"""Turns the user's arrays and tensors into batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import types
+from headrace.pipeline.devices import Device, Stream
+from headrace.pipeline.tensors import Tensor, TensorList
+from headrace.pipeline.values import Batch
+from headrace.readers.samples import bounds_of
+from headrace.types import Array
+
+
+def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], stream: Stream | None = None) -> Batch:
+    """A list of samples, or an array of them. Tensors on `device` stay there, and are read on `stream`."""
+    layout = data.layout() if isinstance(data, TensorList) else ""
+    # Either way, the pieces follow one another in the batch.
+    if isinstance(data, list | tuple | TensorList):
+        pieces = [_as_array(sample) for sample in data]
+        shapes = [tuple(piece.shape) for piece in pieces]
+    else:
+        pieces = [_as_array(data)]
+        if not pieces[0].ndim:
+            raise TypeError(f"expected a batch, as a list of samples or an array of them, not {data!r:.80}")
+        shapes = [tuple(pieces[0].shape[1:])] * len(pieces[0])
+    if not shapes:
+        raise ValueError("a batch has no samples")
+    dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
+    if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
+        raise TypeError("the samples of a batch must have the same type and the same number of axes")
+    dtype, extents = dtypes.pop(), np.array(shapes, np.int64)
+    bounds = bounds_of(extents.prod(axis=1))
+    size = int(bounds[-1]) * dtype.storage.itemsize
+    if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):
+        stream = stream or device.current()
+        flat = stream.empty(size)
+        target = flat.view(dtype.tensor_type)
+        stream.run(lambda: torch.cat([piece.reshape(-1) for piece in pieces], out=target))
+        return Batch(extents, dtype, layout, True, flat, bounds[:-1], stream.record())
+    host = allocate(size).view(dtype.storage)
+    arrays = [_on_host(piece) for piece in pieces]
+    if len(arrays) == 1:
+        host.reshape(arrays[0].shape)[...] = arrays[0]
+    else:
+        np.concatenate([array.reshape(-1) for array in arrays], out=host)
+    return Batch(extents, dtype, layout, False, host, bounds[:-1])
+
+
+def _as_array(data: Any) -> Any:
+    """A NumPy array or a tensor, without a copy."""
+    if isinstance(data, np.ndarray | np.generic):
+        return data
+    if isinstance(data, torch.Tensor):
+        return data.detach()
+    if isinstance(data, Tensor) or hasattr(data, "__cuda_array_interface__"):
+        return torch.from_dlpack(data)
+    return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
+
+
+def snapshot(data: Any) -> Any:
+    array = _as_array(data)
+    return array.clone() if isinstance(array, torch.Tensor) else array.copy()
+
+
+def _on_host(array: Any) -> Any:
+    if not isinstance(array, torch.Tensor):
+        return array
+    return (array.view(torch.int16) if array.dtype == torch.bfloat16 else array).cpu().numpy()
+
+
+class Returned:
+    """What a user's function gave for one output. Where it lies in one run of memory, that may become the batch's."""
+
+    def __init__(self, data: Any, device: Device | None, allocate: Callable[[int], Array]) -> None:
+        self._device, self._allocate = device, allocate
+        self._flat = _as_one_run(data, device.place if device else torch.device("cpu"))
+        if self._flat is None:
+            self._batch = copied(data, device, allocate, device.compute if device else None)
+            return
+        shapes = np.array([data.shape[1:]] * len(data) if isinstance(data, torch.Tensor) else [x.shape for x in data])
+        shapes = shapes.astype(np.int64)
+        offsets = bounds_of(shapes.prod(axis=1))[:-1]
+        self._batch = Batch(shapes, types.to_dali_type(data[0].dtype), "", device is not None, None, offsets)
+
+    def batch(self, inputs: list[Batch]) -> Batch:
+        """Call this once nothing here refers to the data. It takes any of the function's `inputs` that it lies in."""
+        flat, batch = self._flat, self._batch
+        if flat is not None:
+            lent = [given for given in inputs if _address(given) == flat.data_ptr()]
+            if lent:
+                inputs.remove(lent[0])
+            elif not _owns_its_memory(flat):  # The function may fill it again.
+                flat = flat.clone()
+            batch.data = flat if self._device else flat.numpy().view(batch.dtype.storage)
+        batch.exclusive, batch.ready = True, self._device.compute.record() if self._device and batch.on_gpu else None
+        return batch
+
+
+def _address(batch: Batch) -> int:
+    return batch.data.data_ptr() if batch.on_gpu else batch.data.ctypes.data
+
+
+def _as_one_run(data: Any, place: torch.device) -> torch.Tensor | None:
+    """The bytes of a tensor, or of a list of them, if they follow one another from the start of their memory."""
+    pieces = data if isinstance(data, list | tuple) else [data]
+    if not pieces or not all(isinstance(piece, torch.Tensor) for piece in pieces):
+        return None
+    first, size = pieces[0], 0
+    for piece in pieces:
+        is_alike = (piece.dtype, piece.ndim, piece.device) == (first.dtype, first.ndim, place)
+        if not (is_alike and piece.is_contiguous() and piece.data_ptr() == first.data_ptr() + size):
+            return None
+        size += piece.nbytes
+    storage = first.untyped_storage()
+    if first.storage_offset() or not 0 < size <= storage.nbytes() or not (pieces is data or first.ndim):
+        return None
+    return torch.empty(0, dtype=torch.uint8, device=place).set_(storage, 0, (size,), (1,))
+
+
+def _owns_its_memory(tensor: torch.Tensor) -> bool:
+    """Memory that torch cannot resize is another library's. The two users are the tensor, and `storage`."""
+    storage = tensor.untyped_storage()
+    return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) <= 2
