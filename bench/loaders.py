@@ -32,6 +32,7 @@ class Job:
     threads: int
     fixed: bool = False
     decoder: str | None = None  # headrace's, on a GPU
+    extra: Callable[[Any, Any], Any] | None = None  # `extra(fn, images)` goes between the crop and the normalisation
 
 
 Loader = Callable[[], Iterable[torch.Tensor]]
@@ -52,6 +53,9 @@ def _graph(fn: Any, types: Any, job: Job) -> tuple[Any, Any]:
     else:
         images = fn.resize(fn.decoders.image(jpegs, **how), resize_shorter=256)
         arguments = {"crop": (224, 224), "mean": MEAN, "std": STD}
+    if job.extra:
+        window = {name: arguments.pop(name) for name in list(arguments) if name.startswith("crop")}
+        images = job.extra(fn, fn.crop(images, **window))
     return fn.crop_mirror_normalize(images, dtype=types.FLOAT, **arguments), labels
 
 

@@ -54,7 +54,7 @@ def _polynomial(x: tensor, coefficients: Iterable[float]) -> tensor:
     *lower, highest = coefficients
     total = typed(highest, x.dtype)
     for coefficient in reversed(lower):
-        total = total * x + coefficient
+        total = tensor("fma", x.dtype, total, x, typed(coefficient, x.dtype))
     return total
 
 
@@ -62,8 +62,11 @@ def _sine(x: tensor, lead: float) -> tensor:
     """The sine, `lead` turns on. Whole turns are removed in float64, so large angles lose nothing."""
     turns = x.to(float64) * (0.5 / math.pi) + lead
     turns -= floor(turns + 0.5)
-    angle = where(abs(turns) > 0.25, where(turns < 0, -turns - 0.5, 0.5 - turns), turns).to(float32) * math.tau
-    return angle * _polynomial(angle * angle, ((-1) ** n / math.factorial(2 * n + 1) for n in range(7)))
+    folded = where(abs(turns) > 0.25, 0.5 - abs(turns), abs(turns)).to(float32)
+    angle = folded * math.tau
+    size = angle * _polynomial(angle * angle, ((-1) ** n / math.factorial(2 * n + 1) for n in range(7)))
+    size = where((size > 1) | (folded > 0.24996), 1.0, size)  # The peak is exact, so that cos(0) changes nothing.
+    return where(turns.to(float32) < 0, -size, size)
 
 
 @_for_float32

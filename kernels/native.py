@@ -16,6 +16,7 @@ from headrace.kernels.expression import argument, dtype, int64, pointer, tensor
 from headrace.kernels.trace import Line, Trace
 
 _WORD = ir.IntType(64)
+_INTRINSICS = {"abs": "fabs", "fma": "fmuladd"}  # where LLVM's name is not Triton's
 _INSTRUCTIONS = {  # for floats, signed integers and unsigned ones
     "+": ("fadd", "add", "add"),
     "-": ("fsub", "sub", "sub"),
@@ -67,8 +68,8 @@ def _emit(builder: Any, line: Line, operands: list[Any], types: list[dtype]) -> 
             at = builder.gep(operands[0], [_converted(builder, operands[1], types[1], int64)], inbounds=True)
             return builder.load(at) if line.operation == "load" else builder.store(operands[2], at)
         case name if name.isidentifier():
-            name = "llvm.fabs" if name == "abs" else f"llvm.{name}"
-            return builder.call(builder.module.declare_intrinsic(name, [kind], ir.FunctionType(kind, [kind])), operands)
+            name, signature = _INTRINSICS.get(name, name), ir.FunctionType(kind, [kind] * len(operands))
+            return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [kind], signature), operands)
         case symbol if symbol in _INSTRUCTIONS:
             result = getattr(builder, _INSTRUCTIONS[symbol]["fiu".index(line.dtype.kind)])(*operands)
             return _frozen(builder, result) if symbol in ("<<", ">>") else result

@@ -47,7 +47,7 @@ def operator(
     """
 
     def declare(function: Callable[P, Planner | Definition]) -> Callable[P, Any]:
-        family = function.__module__.rpartition(".")[2]
+        family = str(function.__module__).rpartition(".")[2]
         kind = label or (function.__name__ if family.startswith("_") else f"{family}.{function.__name__}")
         parameters = inspect.signature(function).parameters.values()
         inputs = [given for given in parameters if given.kind is given.POSITIONAL_ONLY]
