@@ -198,6 +198,8 @@ class tensor:
             return self != 0
         if float16 in (own, dtype) and float32 not in (own, dtype):
             return self.to(float32).to(dtype)  # Processors convert halves only to and from float32.
+        if self.operation == "to" and self.operands[0].dtype == dtype == float32 and own.kind != "f" and own.bits < 32:
+            return self.operands[0].to(int32).to(dtype)  # The same for numbers in range, with no packing of lanes.
         return tensor("to", dtype, self)
 
     cast = to

@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 import sys
+import zipfile
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -48,3 +50,38 @@ def test_dalis_paddle_notebook_runs_with_only_its_imports_changed(tmp_path):
         code = code.replace("N = 8", f"N = {torch.cuda.device_count()}")
     result = python("-c", code.replace("nvidia.dali", "headrace"), DALI_EXTRA_PATH=str(tmp_path))
     assert result.stdout.strip() == "OK"
+
+
+def test_the_guide_to_writing_an_operator_runs_and_draws_its_pictures(tmp_path):
+    guide = (ROOT / "docs" / "write-an-operator.md").read_text()
+    code = "".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
+    (script := tmp_path / "guide.py").write_text(f"import os\nos.chdir({str(tmp_path)!r})\n{code}")
+    assert "ripple passes" in python(script).stdout
+    for name in re.findall(r"\(pictures/(.*?)\)", guide):
+        drawn, shown = (np.float32(Image.open(folder / name)) for folder in (tmp_path, ROOT / "docs" / "pictures"))
+        assert np.abs(drawn - shown).mean() < 1.5, f"copy {tmp_path / name} to docs/pictures"
+
+
+def test_a_package_outside_the_repository_adds_operators_and_a_reader(tmp_path, jpegs):
+    source = (ROOT / "examples" / "headrace-extras" / "headrace_extras.py").read_text()
+    assert re.findall(r"(?:from|import) headrace.*|\b(?:extend|types)\._", source) == [
+        "from headrace import extend, types"
+    ]
+    (tmp_path / "headrace_extras.py").write_text(source)
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        for index, data in enumerate(jpegs):
+            archive.writestr(f"class{index // 5}/{index}.jpg", data)
+    (script := tmp_path / "train.py").write_text(f"""
+from headrace import Pipeline, extend, fn
+from headrace_extras import barrel, histogram, solarize, zip_reader
+
+with Pipeline(10) as pipe:
+    jpegs, labels = zip_reader(path={str(tmp_path / "photos.zip")!r})
+    images = fn.crop(solarize(barrel(fn.decoders.image(jpegs, device="mixed")), threshold=100), crop=(40, 40))
+    pipe.set_outputs(histogram(images), labels)
+counts, labels = (batch.as_array() for batch in pipe.run())
+assert (counts[:, :156].sum(axis=1) == 40 * 40 * 3).all() and labels.ravel().tolist() == [0] * 5 + [1] * 5
+print(pipe.explain(), extend.check(histogram))
+""")
+    printed = python(script).stdout
+    assert "barrel + solarize + crop" in printed and "histogram passes" in printed
