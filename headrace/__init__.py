@@ -1,8 +1,21 @@
 """headrace loads and augments training images, with NVIDIA DALI's Python API."""
 
-from headrace import extend, fn, tensors, types
+from headrace import data_node, extend, fn, io, math, ops, tensors, test_utils, types
 from headrace.pipeline import Pipeline, pipeline_def
 from headrace.sheets import show
 
 __version__ = "0.1.0"
-__all__ = ["Pipeline", "extend", "fn", "pipeline_def", "show", "tensors", "types"]
+__all__ = [
+    "Pipeline",
+    "data_node",
+    "extend",
+    "fn",
+    "io",
+    "math",
+    "ops",
+    "pipeline_def",
+    "show",
+    "tensors",
+    "test_utils",
+    "types",
+]

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from headrace import Pipeline, fn, pipeline_def, show, types
 from headrace.pipeline import DataNode
+from headrace.pipeline.pipeline import scheduler_of
 from headrace.plugin.pytorch import DALIClassificationIterator
 from headrace.readers.caffe import write_encoded
 from headrace.readers.files import find_pictures
@@ -69,7 +70,7 @@ def training_pipeline(database: str) -> tuple[DataNode, DataNode]:
 
 
 def _device_name(pipe: Pipeline) -> str:
-    device = pipe.scheduler.device
+    device = scheduler_of(pipe).device
     if device and device.place.type == "cuda":
         return torch.cuda.get_device_name(device.place)
     return "Triton's interpreter" if device else f"CPU, {pipe.num_threads} threads"

@@ -1,5 +1,6 @@
 """DALI's enumerations and small value types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
@@ -134,6 +135,54 @@ def to_dali_type(dtype: Any) -> DALIDataType:
     if label not in _BY_LABEL:
         raise TypeError(f"data of type {dtype} is not supported; use one of {', '.join(_BY_LABEL)}")
     return _BY_LABEL[label]
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarConstant:
+    """A number with a type, for arithmetic on nodes. `uint8()`, `float32()` and the like give it another."""
+
+    value: Any
+    dtype: DALIDataType
+
+    def __getattr__(self, name: str) -> Callable[[], "ScalarConstant"]:
+        if name not in _BY_LABEL:
+            raise AttributeError(name)
+        return lambda: Constant(self.value, _BY_LABEL[name])
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+
+make_constant_node: Any = None  # The graph sets this, since a leaf cannot import it.
+
+
+def Constant(
+    value: Any,
+    dtype: DALIDataType | None = None,
+    shape: Any = None,
+    layout: str | None = None,
+    device: str | None = None,
+    **arguments: Any,
+) -> Any:
+    """A `ScalarConstant` for a Python number alone. Otherwise a node, each sample of which is `value` in `shape`."""
+    value = value.value if isinstance(value, ScalarConstant) else value
+    dtype = None if dtype is None or dtype == NO_TYPE else DALIDataType(getattr(dtype, "value", dtype))
+    if not isinstance(value, int | float) or arguments or any(given is not None for given in (shape, layout, device)):
+        return make_constant_node(value, dtype, shape, layout, device, **arguments)
+    if dtype is None:
+        dtype = BOOL if isinstance(value, bool) else FLOAT if isinstance(value, float) else INT32
+        dtype = INT64 if dtype is INT32 and not -(2**31) <= value < 2**31 else dtype
+    if dtype.is_float or dtype is BOOL:
+        return ScalarConstant(float(value) if dtype.is_float else bool(value), dtype)
+    if not np.iinfo(dtype.storage).min <= int(value) <= np.iinfo(dtype.storage).max:
+        raise ValueError(f"the constant {value} does not fit {dtype.label}")
+    return ScalarConstant(int(value), dtype)
 
 
 def to_numpy_type(dtype: DALIDataType) -> type:

@@ -1,6 +1,5 @@
 """The CPU loops around a program: gather or resample a row of each operand, then run the stages along it."""
 
-import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,6 +12,7 @@ from headrace.kernels.expression import int32, int64, load, stored, tensor
 from headrace.kernels.lanes import LANES
 from headrace.kernels.native import compile_loop
 from headrace.kernels.program import Program, in_memory, pixel
+from headrace.kernels.routines import Routine, compiling
 from headrace.kernels.table import (
     HEIGHT,
     HIGH,
@@ -34,7 +34,6 @@ _TILE = 1024  # pixels a side, which bounds the scratch memory
 _PITCH = _TILE + 2 * LANES  # floats in a row of a band; not a power of two, or the rows would share cache sets
 _FIRST_OUT = 3  # a row loop's arguments: the table's row, y, x, then a pointer per channel of the output and each read
 _ANYWHERE = -1  # in place of a tap loop
-_compiling = threading.Lock()
 
 
 @lru_cache(maxsize=256)
@@ -149,13 +148,15 @@ def _run_planes(
 
 def compile_ahead(program: Program) -> tuple[int, list[int]]:
     """The addresses of the program's row loop, and of each read's tap loop or 0."""
-    with _compiling:  # If two threads compiled one loop, the cache would keep only one of them alive.
+    with compiling:
         taps = [tap_loop(read.filters).address if read.filters else 0 for _, read in program.reads]
         return _row_loop(program).address, taps
 
 
-def run(program: Program, rows: Array, out: int, sources: Sequence[int]) -> None:
+def run(program: Program | Routine, rows: Array, out: int, sources: Sequence[int]) -> None:
     """Compute the planes in `rows`, without the GIL. `out` and `sources` are the addresses that offsets count from."""
+    if isinstance(program, Routine):
+        return program.run(rows, out, sources[0])
     row_loop, tap_loops = compile_ahead(program)
     reads, needs = [], [(0, 0)]
     for (column, read), source, loop in zip(program.reads, sources, tap_loops):

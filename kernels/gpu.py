@@ -15,7 +15,8 @@ from headrace.kernels.expression import argument, int32, int64, pointer
 from headrace.kernels.filters import locate, weight
 from headrace.kernels.language import INTERPRETED, jit, tl
 from headrace.kernels.program import Program, Read, in_memory, pixel
-from headrace.kernels.table import load_float, load_int
+from headrace.kernels.routines import Routine
+from headrace.kernels.table import load_float, load_int, place
 from headrace.kernels.trace import Trace, as_jit, define
 from headrace.types import Array, DALIDataType
 
@@ -24,20 +25,9 @@ BLOCK = 8192 if INTERPRETED else 256
 _one_at_a_time = threading.Lock() if INTERPRETED else contextlib.nullcontext()
 compiled_only: list[Any] | None = None  # set by `offline.compiling_for`
 
-HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
+OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.OUT, table.HEAD_COLUMNS))
 STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE = map(tl.constexpr, range(table.AXIS_COLUMNS))
 Y_AXIS, X_AXIS = tl.constexpr(table.Y_AXIS), tl.constexpr(table.X_AXIS)
-
-
-@jit
-def place(rows: tl.tensor, blocks: tl.tensor, COLUMNS: tl.constexpr, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """This block's row of the table, its pixels, and which of them exist."""
-    block = blocks + tl.program_id(0).to(tl.int64) * 2
-    row = rows + tl.load(block).to(tl.int64) * COLUMNS
-    index = tl.load(block + 1) + tl.arange(0, BLOCK)
-    width = load_int(row + WIDTH)
-    y = index // width
-    return row, y, index - y * width, y < load_int(row + HEIGHT)
 
 
 @jit
@@ -173,15 +163,15 @@ def blocks_of(rows: Array, size: int = BLOCK) -> Array:
 
 
 def arguments(
-    program: Program, rows: torch.Tensor, blocks: torch.Tensor, out: torch.Tensor, sources: Sequence[torch.Tensor]
+    program: Program | Routine, rows: torch.Tensor, blocks: torch.Tensor, out: torch.Tensor, sources: Sequence[Any]
 ) -> list[torch.Tensor]:
     """The flat tensors of a launch, in the types that the kernel takes."""
 
     def typed(data: torch.Tensor, dtype: DALIDataType) -> torch.Tensor:
         return data.view(getattr(torch, in_memory(dtype).name))
 
-    reads = [typed(source, read.dtype) for source, (_, read) in zip(sources, program.reads)]
-    return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *reads]
+    dtypes = [program.source] if isinstance(program, Routine) else [read.dtype for _, read in program.reads]
+    return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *map(typed, sources, dtypes)]
 
 
 def start(function: Any, programs: int | tuple[int, int], *arguments: Any) -> None:
@@ -193,9 +183,13 @@ def start(function: Any, programs: int | tuple[int, int], *arguments: Any) -> No
         function[programs if isinstance(programs, tuple) else (programs,)](*arguments)
 
 
-def launch(program: Program, tensors: Sequence[torch.Tensor]) -> None:
-    """`start` the fused kernel, given its `arguments`."""
-    start(kernel(program), len(tensors[1]) // 2, *tensors)
+def launch(program: Program | Routine, tensors: Sequence[torch.Tensor], columns: int) -> None:
+    """`start` a kernel, given its `arguments` and the length of its table's rows."""
+    if isinstance(program, Routine):
+        function, *constants = program.kernel()
+        start(function, len(tensors[1]) // 2, *tensors, columns, BLOCK, *constants)
+    else:
+        start(kernel(program), len(tensors[1]) // 2, *tensors)
 
 
 def compile_ahead(program: Program, tensors: Sequence[torch.Tensor]) -> Any:

@@ -154,3 +154,69 @@ def atan2(y: Any, x: Any) -> tensor:
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
     angle = where(x < 0, math.pi - angle, angle)
     return where((x != x) | (y != y), math.nan, where(y < 0, -angle, angle))
+
+
+def atan(x: Any) -> tensor:
+    return atan2(x, 1.0)
+
+
+def _with_sign(x: tensor, size: tensor) -> tensor:
+    return where(x < 0, -size, size)
+
+
+def _other_side(x: tensor) -> tensor:
+    return sqrt((1 - x) * (1 + x))
+
+
+def asin(x: Any) -> tensor:
+    return atan2(real(x), _other_side(real(x)))
+
+
+def acos(x: Any) -> tensor:
+    return atan2(_other_side(real(x)), real(x))
+
+
+def rsqrt(x: Any) -> tensor:
+    return 1.0 / sqrt(x)
+
+
+def log10(x: Any) -> tensor:
+    return log(x) * (1 / math.log(10))
+
+
+def cbrt(x: Any) -> tensor:
+    size = abs(real(x))
+    root = exp2(log2(size) * (1 / 3))
+    better = root + (size / (root * root) - root) * (1 / 3)
+    return _with_sign(real(x), where((size > 0) & (size < _INFINITY), better, size))
+
+
+def cosh(x: Any) -> tensor:
+    root = exp(abs(real(x)) * 0.5)  # The whole power would overflow too soon.
+    return 0.5 * root * root + 0.5 / (root * root)
+
+
+def sinh(x: Any) -> tensor:
+    return tanh(x) * cosh(x)
+
+
+def log1p(x: Any) -> tensor:
+    """The quotient makes up for what rounding the sum lost."""
+    x, total = real(x), real(x) + 1.0
+    return where((total == 1) | (x == _INFINITY), x, log(total) * (x / (total - 1.0)))
+
+
+def asinh(x: Any) -> tensor:
+    size = abs(real(x))
+    near = log1p(size + size * size / (1.0 + sqrt(1.0 + size * size)))
+    return _with_sign(real(x), where(size > 1e9, log(size) + math.log(2), near))
+
+
+def acosh(x: Any) -> tensor:
+    x, over = real(x), real(x) - 1.0
+    return where(x > 1e9, log(x) + math.log(2), where(x < 1, math.nan, log1p(over + sqrt(over * (x + 1.0)))))
+
+
+def atanh(x: Any) -> tensor:
+    size = abs(real(x))
+    return _with_sign(real(x), 0.5 * log1p(2.0 * size / (1.0 - size)))

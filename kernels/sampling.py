@@ -1,33 +1,43 @@
 """What stages can do beyond arithmetic: read an image at any position, and draw random numbers."""
 
+import functools
 import itertools
 import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.kernels import scalar as tl
-from headrace.kernels.program import Plane
 
 
-def sample(plane: Plane, x: Any, y: Any, width: Any, height: Any, linear: Any, fill: Any | None) -> tl.tensor:
-    """The image at a position, with pixel centres at half-integers. Outside it lies `fill`, or else its edge."""
+def sample(
+    read: Callable[..., tl.tensor], position: Sequence[Any], extents: Sequence[tl.tensor], linear: bool, fill: Any
+) -> tl.tensor:
+    """An image or volume at a position, with centres at half-integers. Outside it lies `fill`, or else its edge.
 
-    def tap(down: tl.tensor, across: tl.tensor) -> tl.tensor:
-        value = plane.at(down, across)
-        inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
-        return value if fill is None else tl.where(inside, value, fill)
-
-    def split(position: Any, extent: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    `read(*indices)` gives the element nearest to those.
+    """
+    firsts, shares = [], []
+    for place, extent in zip(position, extents):
         # Any position, even an infinite one or NaN, must become an index that int32 holds.
-        near, beyond = tl.maximum(tl.cast(position, tl.float32) - 0.5 * linear, -2.0), extent.to(tl.float32) + 1.0
+        near, beyond = tl.maximum(tl.cast(place, tl.float32) - 0.5 * linear, -2.0), extent.to(tl.float32) + 1.0
         near = tl.where(near < beyond, near, beyond)
-        return tl.floor(near).to(tl.int32), near - tl.floor(near)
+        firsts.append(tl.floor(near).to(tl.int32))
+        shares.append(near - tl.floor(near))
 
-    (top, down), (left, across) = split(y, height), split(x, width)
-    if not linear:
-        return tap(top, left)
-    upper, lower = ([tl.cast(tap(row, column), tl.float32) for column in (left, left + 1)] for row in (top, top + 1))
-    above, below = (first + (second - first) * across for first, second in (upper, lower))
-    return above + (below - above) * down
+    def tap(indices: list[tl.tensor]) -> tl.tensor:
+        if fill is None:
+            return read(*indices)
+        inside = (index.to(tl.uint32) < extent.to(tl.uint32) for index, extent in zip(indices, extents))
+        return tl.where(functools.reduce(operator.and_, inside), read(*indices), fill)
+
+    def blend(indices: list[tl.tensor]) -> tl.tensor:
+        if (axis := len(indices)) == len(firsts):
+            return tl.cast(tap(indices), tl.float32)
+        first, second = blend([*indices, firsts[axis]]), blend([*indices, firsts[axis] + 1])
+        return first + (second - first) * shares[axis]
+
+    return blend([]) if linear else tap(firsts)
 
 
 def _scrambled(bits: tl.tensor) -> tl.tensor:

@@ -21,28 +21,91 @@ from headrace.kernels.expression import (
     where,
 )
 from headrace.kernels.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
     atan2,
+    atanh,
+    cbrt,
     ceil,
     cos,
+    cosh,
     exp,
     exp2,
     floor,
     log,
+    log1p,
     log2,
+    log10,
     maximum,
     minimum,
     pow,
+    rsqrt,
     sin,
+    sinh,
     sqrt,
     tan,
     tanh,
 )
 
 __all__ = [
-    "abs", "atan", "atan2", "cast", "ceil", "clamp", "constexpr", "cos", "exp", "exp2", "float16", "float32", "float64",
-    "floor", "fma", "full", "int1", "int8", "int16", "int32", "int64", "load", "log", "log2", "maximum", "minimum",
-    "pow", "range", "round", "rsqrt", "sigmoid", "sin", "sqrt", "static_assert", "static_range", "tan", "tanh",
-    "tensor", "uint8", "uint16", "uint32", "uint64", "where", "zeros", "zeros_like",
+    "abs",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cast",
+    "cbrt",
+    "ceil",
+    "clamp",
+    "constexpr",
+    "cos",
+    "cosh",
+    "exp",
+    "exp2",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "fma",
+    "full",
+    "int1",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "load",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "maximum",
+    "minimum",
+    "pow",
+    "range",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "sqrt",
+    "static_assert",
+    "static_range",
+    "tan",
+    "tanh",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "where",
+    "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 static_range = range = range
@@ -94,13 +157,5 @@ def fma(x: Any, y: Any, z: Any) -> Any:
     return x * y + z
 
 
-def rsqrt(x: Any) -> tensor:
-    return 1.0 / sqrt(x)
-
-
 def sigmoid(x: Any) -> tensor:
     return 1.0 / (1.0 + exp(-x))
-
-
-def atan(x: Any) -> tensor:
-    return atan2(x, 1.0)

@@ -52,3 +52,38 @@ def fill_outside(value: tl.tensor, position: tl.tensor, extent: tl.tensor, fill:
 def luma(rgb: list[tl.tensor]) -> tl.tensor:
     red, green, blue = (channel.to(tl.float32) for channel in rgb)
     return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+@Stage
+def quotient(value: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    return value / divisor
+
+
+@Stage
+def root(value: tl.tensor) -> tl.tensor:
+    return tl.sqrt(value)
+
+
+@Stage
+def truncate(value: tl.tensor) -> tl.tensor:
+    return tl.where(value < 0, tl.ceil(value), tl.floor(value))
+
+
+@Stage
+def deviations(total: tl.tensor, squares: tl.tensor, mean: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """The sum of squared distances from `mean`. What is lost in the rounding of `squares` counts as 0."""
+    mean = mean.to(tl.float64)
+    result = squares - mean * (2 * total.to(tl.float64) - count * mean)
+    return tl.where(result <= 1e-15 * squares.to(tl.float64), 0.0, result)
+
+
+@Stage
+def inverse_spread(value: tl.tensor, count: tl.tensor, epsilon: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    variance = tl.where(count > 0, value / count, 0.0) + epsilon
+    return tl.where(variance == 0, 0.0, scale / tl.sqrt(variance))
+
+
+@Stage
+def inverse_stddev(value: tl.tensor, epsilon: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    value = value.to(tl.float64)
+    return scale / tl.where(epsilon > 0, tl.sqrt(value * value + epsilon), value)

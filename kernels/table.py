@@ -11,6 +11,7 @@ from headrace.types import Array
 
 MAX_CHANNELS = 4
 HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL, HEAD_COLUMNS = range(7)
+_HEIGHT, _WIDTH = tl.constexpr(HEIGHT), tl.constexpr(WIDTH)
 
 # An operand in memory has, for each channel, the offset of the pixel at (LOW, LOW); then these for y; then for x.
 # Indices from LOW to HIGH are in memory. The columns from ORIGIN on are those of `filters.Taps`.
@@ -34,3 +35,14 @@ def load_int(entry: tl.tensor) -> tl.tensor:
 @jit
 def load_float(entry: tl.tensor) -> tl.tensor:
     return load_int(entry).to(tl.float32, bitcast=True)
+
+
+@jit
+def place(rows: tl.tensor, blocks: tl.tensor, columns: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """This block's row of the table, its pixels, and which of them exist."""
+    block = blocks + tl.program_id(0).to(tl.int64) * 2
+    row = rows + tl.load(block).to(tl.int64) * columns
+    index = tl.load(block + 1) + tl.arange(0, BLOCK)
+    width = load_int(row + _WIDTH)
+    y = index // width
+    return row, y, index - y * width, y < load_int(row + _HEIGHT)

@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError
 from headrace.pipeline.graph import DataNode
+from headrace.types import ScalarConstant
 
 T = TypeVar("T")
 PerSample = Union[T, DataNode]  # noqa: UP007
@@ -26,7 +27,7 @@ NO_EFFECT = frozenset(
     host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold initial_fill jpeg_fancy_upsampling lazy_init
     max_streams memory_stats minibatch_size no_copy preallocate_height_hint preallocate_width_hint
     prefetch_queue_depth preserve py_callback_pickler py_num_workers py_start_method read_ahead seed set_affinity
-    split_stages stream_policy temp_buffer_hint tensor_init_bytes use_chunk_allocator use_copy_kernel
+    skip_cached_images split_stages stream_policy temp_buffer_hint tensor_init_bytes use_chunk_allocator use_copy_kernel
     """.split()  # noqa: SIM905
 )
 
@@ -34,7 +35,7 @@ NO_EFFECT = frozenset(
 NOT_SUPPORTED = frozenset(
     """
     blocking checkpoint cuda_stream enable_checkpointing enable_conditionals output_dtype output_layout output_ndim
-    skip_cached_images use_fast_idct
+    use_fast_idct
     """.split()  # noqa: SIM905
 )
 
@@ -65,6 +66,8 @@ def _coerce(value: Any, annotation: Any) -> Any:
     origin, options = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Any:
         return value
+    if isinstance(value, ScalarConstant):
+        value = value.value
     if isinstance(value, np.ndarray | np.generic) or type(value).__name__ == "Tensor":
         value = (value.reshape(-1) if value.ndim else value).tolist()
     if origin in (Union, UnionType):

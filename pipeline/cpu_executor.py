@@ -72,7 +72,10 @@ class CpuExecutor:
         reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
         count = min(max(for_memory, self.threads), (costs[-1] + reads) // _WORTH_A_THREAD + 1)
         work = partial(self._run, steps, passing, ledger, perf_counter())
-        return [self.workers.submit(work, *run) for run in _runs(costs, count)]
+        if count > 1 or any(isinstance(step, Decode) for step in steps):
+            return [self.workers.submit(work, *run) for run in _runs(costs, count)]
+        work(0, len(costs) - 1)  # A worker would take longer to wake, and may be busy with the batch before.
+        return []
 
     @property
     def held(self) -> int:

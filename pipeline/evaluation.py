@@ -89,14 +89,18 @@ class Call:
     def value(self, node: DataNode) -> Value:
         return self._values[node.operator][node.index]
 
+    def in_memory(self, value: Value) -> Batch:
+        """A value's elements, on its device. If they are not computed yet, this ends a phase."""
+        if isinstance(value, Batch):
+            return value
+        if value.result is None:
+            (value.result,) = self._phase([value])
+        return value.result
+
     def on_host(self, value: Value) -> Batch:
-        """A value's elements. If they are not computed yet, this ends a phase."""
         if isinstance(value, Uploaded):
             value = value.source
-        if not isinstance(value, Batch) and value.result is None:
-            (value.result,) = self._phase([value])
-        batch = value.result or value
-        assert isinstance(batch, Batch)
+        batch = self.in_memory(value)
         if device := self._executor.device if batch.on_gpu else None:
             batch.ready.synchronize()
             return device.compute.call(partial(download, batch))
@@ -118,7 +122,9 @@ class Call:
         """Make this operator's outputs by the user's own code, on the compute stream if there is one."""
         with self.ledger.working("functions"):
             batches: list[Batch] = self.device.compute.call(work) if self.device else work()
-        self.ledger.phases.append([Note("function", [self.operator], self.on_gpu, batches[0].dtype, batches[0].shapes)])
+        self.ledger.phases.append(
+            [Note("function", [self.operator], self.on_gpu, b.dtype, b.shapes) for b in batches[:1]]
+        )
         return batches
 
     def visits(self) -> Visits:
@@ -158,6 +164,13 @@ class Call:
         rows = _repeated(self.size, *(given if isinstance(given, list | tuple) else [given]))
         _check_length(name, rows.shape[1], lengths)
         return rows
+
+    def lists(self, name: str) -> tuple[Array, Array]:
+        """An argument whose length may differ between samples: all its numbers in turn, and their counts."""
+        if isinstance(given := self.option(name), DataNode):
+            batch = self.on_host(primitives.widened(self.value(given))).packed()
+            return batch.data.astype(np.float64), batch.shapes.prod(axis=1)
+        return np.tile(np.float64(given), self.size), np.full(self.size, np.size(given))
 
     def scalars(self, name: str, default: Any = None) -> Array:
         """An argument, constant or not, as a float64 for each sample."""

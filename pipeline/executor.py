@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +57,17 @@ class Executor:
         """Compute `values`, perhaps as a batch's `last` phase. Only work that the GPU's steps need is waited for."""
         current_operator.set(None)
         roots: list[Value] = []
+        given: list[Any] = []  # the memory that goes to the user as it is
         for value in values:
             value = value.result or value
             # Two results never share memory, nor does one with a source: the user may write to it.
-            is_borrowed = isinstance(value, Batch) and not (last and value.exclusive)
-            shared = value.on_gpu if is_borrowed else value in roots
+            if not isinstance(value, Batch):
+                shared = value in roots
+            elif last and value.exclusive and not any(value.data is data for data in given):
+                shared, value = False, replace(value)
+                given.append(value.data)
+            else:
+                shared, value = value.on_gpu, replace(value, exclusive=False)
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
         plan = Plan(roots)
         ledger.phases.append(plan.notes)
@@ -75,8 +82,11 @@ class Executor:
         for place, (batch, root) in enumerate(zip(batches, roots)):
             if batch is not root:
                 batch.ready = ready if batch.on_gpu else None
-            elif not (last and batch.exclusive):
-                batches[place] = batch.packed(self.allocate)
+            elif not batch.on_gpu:
+                batches[place] = batch.packed(None if batch.exclusive else self.allocate)
+            elif ready and self.device:  # This phase's kernels may be reading it.
+                self.device.compute.wait(batch.ready)
+                batch.ready = self.device.compute.record()
         decodes = (step for step in plan.steps if isinstance(step, Decode))
         seekers = [(step.regions.seeker, step.value.blame) for step in decodes if step.regions.seeker]
         return Running(batches, tasks, checks, seekers)

@@ -10,7 +10,7 @@ from headrace import types
 from headrace.errors import ArgumentError
 from headrace.pipeline.devices import Device
 from headrace.pipeline.graph import Operator
-from headrace.pipeline.packing import copied, snapshot
+from headrace.pipeline.packing import borrowed, copied, snapshot
 from headrace.pipeline.values import Batch
 from headrace.types import DALIDataType
 
@@ -31,6 +31,7 @@ class ExternalSource:
     per_sample: bool
     batch_info: bool
     repeat_last: bool
+    no_copy: bool
     several: bool  # whether the data comes as a sequence, with an item for each output
     outputs: tuple[Expected, ...]
 
@@ -132,7 +133,8 @@ class Feed:
 
     def _batch(self, data: Any, expected: Expected) -> Batch:
         try:
-            batch = copied(data, self._device, self._allocate)
+            lent = borrowed(data) if self._spec.no_copy else None
+            batch = lent or copied(data, self._device, self._allocate)
             count, layout = len(batch.shapes), expected.layout or batch.layout
             if count > self._batch_size:
                 raise ValueError(f"a batch has {count} samples, more than batch_size={self._batch_size}")
@@ -144,4 +146,4 @@ class Feed:
                 raise ValueError(f"the samples have {batch.rank} axes, not the declared ndim={expected.ndim}")
         except (TypeError, ValueError) as error:
             raise self._operator.error(ArgumentError, error) from None
-        return replace(batch, layout=layout)
+        return replace(batch, layout=layout, exclusive=not (lent or self._spec.repeat_last))

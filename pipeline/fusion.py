@@ -12,7 +12,18 @@ import numpy as np
 from headrace.kernels.filters import Taps
 from headrace.kernels.program import Apply
 from headrace.kernels.table import MAX_CHANNELS
-from headrace.pipeline.values import Anywhere, Parameter, Position, Resampled, Staged, Value, Viewed
+from headrace.pipeline.values import (
+    Anywhere,
+    Decoded,
+    Parameter,
+    Position,
+    Resampled,
+    Reshaped,
+    Staged,
+    Swept,
+    Value,
+    Viewed,
+)
 from headrace.pipeline.window import Window, clipped
 
 
@@ -51,12 +62,20 @@ class Fusion:
     _done: dict[tuple[Value, Window], int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        # A kernel holds the channels of a pixel together, if every sample has the same few.
-        self.channel_axis = axis = self.root.layout.find("C")
-        counts = self.window.shapes[:, axis].tolist() if axis >= 0 else [0]
-        if not 1 <= counts[0] <= MAX_CHANNELS or len(set(counts)) > 1:
-            self.channel_axis = -1
+        axis = self.root.layout.find("C")
+        self.channel_axis = axis if axis >= 0 and self.has_few(axis) else -1
         self.lower(self.root, self.window)
+
+    def has_few(self, axis: int) -> bool:
+        """Whether a kernel can hold a pixel's values along this axis together: every sample has the same few."""
+        counts = set(self.window.shapes[:, axis].tolist())
+        return len(counts) == 1 and 1 <= counts.pop() <= MAX_CHANNELS
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether it treats channels alike, and its operands run the same way in every batch."""
+        mixes = any(isinstance(operation, Apply) and operation.mixes for operation in self.operations)
+        return not mixes and not any(load.window.flips or isinstance(load.source, Decoded) for load in self.loads)
 
     @property
     def loads(self) -> list[Load]:
@@ -85,7 +104,7 @@ class Fusion:
         """Make two axes the kernel's y and x, if it has no others. Returns them, and whether they are swapped."""
         first, second = (window.axes.index(axis) for axis in source_axes)
         axes = min(first, second), max(first, second)
-        if self.sampled_axes not in (None, axes):
+        if self.sampled_axes not in (None, axes) or self.channel_axis in axes:
             return None
         self.sampled_axes = axes
         return axes, first > second
@@ -159,6 +178,13 @@ def fold_window_into_taps(fusion: Fusion, value: Value, window: Window, sampler:
     low, high = clipped(*taps.reach(window.shapes[:, axes]), extents)
     sampler = Sampler(axes, taps._replace(origin=taps.origin - (low << 32)), value.filters)
     return fusion.lower(value.source, window.along(axes, low, 1, high - low + 1), sampler)
+
+
+@rule
+def stop_at_whole_samples(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> str | None:
+    if isinstance(value, Reshaped):
+        return "a new shape needs the elements in memory, in order"
+    return "each of its results reads many elements" if isinstance(value, Swept) else None
 
 
 def _interpolates(value: Staged) -> bool:

@@ -77,8 +77,8 @@ class GpuExecutor:
                     with ledger.working("kernels"):
                         sources = [self._borrow(source) for source in step.sources]
                         tensors = gpu.arguments(step.program, next(uploads), next(uploads), out, sources)
-                        if len(step.rows):
-                            compute.run(partial(gpu.launch, step.program, tensors))
+                        if len(tensors[1]):
+                            compute.run(partial(gpu.launch, step.program, tensors, step.rows.shape[1]))
         finally:
             slot.consumed = done = compute.record()
         for program in set(plan.unused) - self._compiled:

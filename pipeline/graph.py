@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from headrace import types
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import primitives
 from headrace.readers import keys
+
+_ARITHMETIC, _BITWISE = ["+", "-", "*", "/", "//", "%", "pow"], ["&", "|", "^", "<<", ">>"]
 
 
 def user_line() -> str:
@@ -53,9 +56,18 @@ class Operator:
         return kind(f"{self.label}: {cause}{os.linesep}The operator was made at {self.line}.")
 
 
+def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> "DataNode":
+        from headrace.pipeline.arithmetic import expression  # It makes nodes.
+
+        return expression(name, *operands[:: -1 if reflected else 1])
+
+    return method
+
+
 @dataclass(frozen=True, eq=False)
 class DataNode:
-    """An operator's output: a batch that will exist each time the pipeline runs."""
+    """An operator's output: a batch that will exist each time the pipeline runs. Arithmetic on it makes operators."""
 
     operator: Operator
     index: int = 0
@@ -78,6 +90,20 @@ class DataNode:
             return self
         return DataNode(Operator("cpu", lambda call, x: call.on_host(x) if x.on_gpu else x, "cpu", (self,)))
 
+    __add__, __sub__, __mul__, __truediv__, __floordiv__, __mod__, __pow__ = map(_method, _ARITHMETIC)
+    __radd__, __rsub__, __rmul__, __rtruediv__, __rfloordiv__, __rmod__, __rpow__ = (
+        _method(n, True) for n in _ARITHMETIC
+    )
+    __and__, __or__, __xor__, __lshift__, __rshift__ = map(_method, _BITWISE)
+    __rand__, __ror__, __rxor__, __rlshift__, __rrshift__ = (_method(name, True) for name in _BITWISE)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_method, ["==", "!=", "<", "<=", ">", ">="])
+    __neg__, __invert__, __abs__ = map(_method, ["negate", "~", "abs"])
+    __hash__ = object.__hash__
+    __array_ufunc__ = None  # An array on the left then leaves the operation to the node.
+
+    def __pos__(self) -> "DataNode":
+        return self
+
     def __bool__(self) -> bool:
         raise TypeError("a DataNode has a value for each sample, so `if`, `and`, `or` and `not` cannot test it")
 
@@ -86,18 +112,48 @@ class DataNode:
 
 
 def as_node(given: Any) -> DataNode:
-    """A node as it is, or numbers as a constant. As in DALI, Python's numbers and float64 arrays become 32-bit."""
+    """A node as it is, or numbers as a constant."""
     if isinstance(given, DataNode):
         return given
     if isinstance(given, list | tuple) and any(isinstance(item, DataNode) for item in given):
         raise TypeError(f"expected one node, not a {type(given).__name__} of {len(given)}; unpack it first")
-    array = np.array(given)
+    return constant(given)
+
+
+def constant(
+    value: Any, dtype: Any = None, shape: Any = None, layout: str | None = None, device: str | None = None, **named: Any
+) -> DataNode:
+    """As in DALI, 64-bit numbers with no `dtype` become 32-bit, except NumPy's scalar integers, and large ones."""
+    if isinstance(value, types.ScalarConstant):
+        value, dtype = value.value, value.dtype if dtype is None else dtype
+    array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value, order="C")
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"expected an operator's output or numbers, not {given!r:.80}")
-    if array.dtype == np.float64 or (array.dtype == np.int64 and not isinstance(given, np.ndarray | np.generic)):
-        array = array.astype(f"{array.dtype.kind}4")
-    types.to_dali_type(array.dtype)
-    return DataNode(Operator("constant", lambda call: primitives.constant(array, call.size)))
+        raise TypeError(f"expected an operator's output or numbers, not {value!r:.80}")
+    if dtype is not None:
+        is_kept = array.dtype.kind != "f" and not dtype.is_float and (array.astype(dtype.storage) == array).all()
+        array = array.astype(dtype.storage) if is_kept else np.array(primitives.convert_numbers(array * 1.0, dtype))
+    elif array.dtype == np.float64:
+        array = array.astype(np.float32)
+    elif array.itemsize == 8 and not isinstance(value, np.generic):
+        narrow = array.astype(f"{array.dtype.kind}4")
+        array = narrow if (narrow == array).all() else array
+    if shape is not None:
+        shape = tuple(np.atleast_1d(shape).astype(int).tolist())
+        if array.size not in (1, math.prod(shape)):
+            raise ArgumentError(f"a constant of {array.size} values cannot have the shape {shape}")
+        array = np.resize(array, shape)
+    if (layout and len(layout) != array.ndim) or device not in (None, "cpu", "gpu"):
+        raise ArgumentError(f"layout={layout!r} and device={device!r} do not suit a constant of shape {array.shape}")
+    array = array.astype(array.dtype.newbyteorder("="))
+    final = types.to_dali_type(array.dtype) if dtype is None else dtype
+
+    def plan(call: Any) -> Any:
+        return primitives.convert(primitives.constant(array, call.size, layout or ""), final)
+
+    return DataNode(Operator("constant", plan, device or "cpu", arguments={"name": named.get("name")}))
+
+
+types.make_constant_node = constant
 
 
 def ancestors(operators: Iterable[Operator]) -> list[Operator]:
@@ -111,11 +167,11 @@ def ancestors(operators: Iterable[Operator]) -> list[Operator]:
 
 
 class Graph:
-    """The operators that some outputs need, each with its seed."""
+    """The operators that some outputs need, and those that are `preserved` for their effects, each with its seed."""
 
-    def __init__(self, outputs: Sequence[DataNode], seed: int) -> None:
+    def __init__(self, outputs: Sequence[DataNode], seed: int, preserved: Sequence[Operator] = ()) -> None:
         self.outputs = outputs
-        self.operators = ancestors(node.operator for node in outputs)
+        self.operators = ancestors([*(node.operator for node in outputs), *preserved])
         self.seeds: dict[Operator, int] = {}
         names = set()
         # Copies to the GPU and other operators with no draws are not counted, so adding one changes no random number.

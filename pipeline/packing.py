@@ -14,6 +14,17 @@ from headrace.readers.samples import bounds_of
 from headrace.types import Array
 
 
+def borrowed(data: Any) -> Batch | None:
+    """A batch in the memory of one contiguous host array."""
+    array = (
+        data.detach().numpy()
+        if isinstance(data, torch.Tensor) and data.is_cpu and data.dtype != torch.bfloat16
+        else data
+    )
+    is_plain = isinstance(array, np.ndarray) and array.ndim and len(array) and array.flags.c_contiguous
+    return Batch.stacked(array) if is_plain and array.dtype.isnative and array.flags.aligned else None
+
+
 def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], stream: Stream | None = None) -> Batch:
     """A list of samples, or an array of them. Tensors on `device` stay there, and are read on `stream`."""
     layout = data.layout() if isinstance(data, TensorList) else ""

@@ -5,6 +5,7 @@ import inspect
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -14,7 +15,7 @@ from headrace.pipeline.arguments import NO_EFFECT, NOT_SUPPORTED, checked, dismi
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
 from headrace.pipeline.feeds import ExternalSource, Feed
-from headrace.pipeline.graph import DataNode, Graph, as_node
+from headrace.pipeline.graph import DataNode, Graph, Operator, as_node
 from headrace.pipeline.scheduler import Scheduler
 from headrace.pipeline.sources import Reader, ReaderSource
 from headrace.pipeline.stats import Stats, Totals
@@ -77,12 +78,25 @@ class Pipeline:
         self.seed: int = secrets.randbits(63) if seed in (None, -1) else checked("seed", seed, int)
         self._fuse = fuse
         self._outputs: list[DataNode] = []
+        self._preserved: list[Operator] = []
         self._scheduler: Scheduler | None = None
         self._closed = False
 
     @property
     def batch_size(self) -> int:
         return self.max_batch_size
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        """Subclasses often store it again."""
+        if size != self.max_batch_size:
+            raise ArgumentError(f"batch_size is {self.max_batch_size}, and cannot change to {size}")
+
+    def define_graph(self) -> Any:
+        """A subclass returns its outputs from this. `build` calls it, unless they are set already."""
+
+    def iter_setup(self) -> None:
+        """A subclass may call `feed_input` here, once before each batch is prefetched, or raise `StopIteration`."""
 
     @staticmethod
     def current() -> "Pipeline | None":
@@ -109,8 +123,10 @@ class Pipeline:
         if self._scheduler:
             return
         if not self._outputs:
+            _define(self, self.define_graph)
+        if not self._outputs:
             raise HeadraceError("the pipeline has no outputs; return them from its function, or call set_outputs")
-        graph = Graph(self._outputs, self.seed)
+        graph = Graph(self._outputs, self.seed, self._preserved)
         device = choose_device(self.device_id, any(operator.device != "cpu" for operator in graph.operators))
         executor = Executor(self.num_threads, device)
         readers, feeds = {}, {}
@@ -124,15 +140,14 @@ class Pipeline:
                 except HeadraceError as error:
                     raise operator.error(type(error), error) from error.__cause__
                 readers[operator] = Reader(dataset, order)
-        depth = self.prefetch_queue_depth
-        self._scheduler = Scheduler(graph, readers, feeds, executor, self.max_batch_size, depth, self._fuse)
+        this = weakref.ref(self)  # A cycle would keep a dropped pipeline's threads alive.
 
-    @property
-    def scheduler(self) -> Scheduler:
-        """For headrace's own iterators."""
-        self.build()
-        assert self._scheduler is not None
-        return self._scheduler
+        def setup() -> None:
+            if pipeline := this():
+                pipeline.iter_setup()
+
+        depth = self.prefetch_queue_depth
+        self._scheduler = Scheduler(graph, readers, feeds, executor, self.max_batch_size, depth, self._fuse, setup)
 
     def run(self, **inputs: Any) -> tuple[TensorList, ...]:
         """The next batch of each output. `inputs` are fed to the external sources of those names first.
@@ -142,37 +157,41 @@ class Pipeline:
         """
         for name, data in inputs.items():
             self.feed_input(name, data)
-        batches = self.scheduler.next()
+        batches = scheduler_of(self).next()
         kinds = (TensorListCPU if node.device == "cpu" else TensorListGPU for node in self._outputs)
         return tuple(kind(batch) for kind, batch in zip(kinds, batches))
+
+    def schedule_run(self) -> None:
+        """Start prefetching. DALI's `schedule_run`, `share_outputs` and `release_outputs` amount to one `run`."""
+        scheduler_of(self).prefetch()
+
+    def share_outputs(self) -> tuple[TensorList, ...]:
+        return self.run()
+
+    outputs = share_outputs
+
+    def release_outputs(self) -> None:
+        """The batches are the user's, so there is nothing to release."""
 
     def feed_input(self, data_node: DataNode | str, data: Any, layout: str | None = None, **tuning: Any) -> None:
         """Queue a copy of one batch for an external source, given as its node or its name."""
         for name, value in tuning.items():
             dismiss(name, value, ["layout"])
-        for operator, feed in self.scheduler.feeds.items():
+        for operator, feed in scheduler_of(self).feeds.items():
             if operator is data_node.operator if isinstance(data_node, DataNode) else operator.name == data_node:
                 return feed.put(data, layout)
         raise ArgumentError(f"{data_node!r} is not an external source that the pipeline's outputs use")
 
     def reset(self) -> None:
         """Start the next epoch of external sources that have ended. Otherwise, do nothing."""
-        self.scheduler.reset_sources()
-
-    def reader(self, name: str) -> RecordOrder:
-        """The order of the reader of this name."""
-        orders = {operator.name: reader.order for operator, reader in self.scheduler.readers.items()}
-        if name not in orders:
-            names = ", ".join(repr(other) for other in orders if other) or "none"
-            raise ArgumentError(f"the pipeline has no reader named {name!r}; its named readers are: {names}")
-        return orders[name]
+        scheduler_of(self).reset_sources()
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of one reader, or of each by its name."""
         if name is None:
-            readers = enumerate(self.scheduler.readers.items())
+            readers = enumerate(scheduler_of(self).readers.items())
             return {operator.name or f"__reader_{place}": _meta(reader.order) for place, (operator, reader) in readers}
-        return _meta(self.reader(name))
+        return _meta(scheduler_of(self).order(name))
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The records in all shards of one reader, padding included, or of each by its name."""
@@ -186,14 +205,14 @@ class Pipeline:
         It describes the last batch. Before the first, it prefetches that one, and nothing is lost.
         """
         try:
-            return explanation.as_text(self.scheduler.graph, self.scheduler.steps())
+            return explanation.as_text(scheduler_of(self).graph, scheduler_of(self).steps())
         except StopIteration:
             raise HeadraceError("there is no batch to explain: an external source is empty") from None
 
     def _repr_svg_(self) -> str | None:
         """In a notebook, the graph. Its kernels are shown too, if a batch can be planned."""
         try:
-            return explanation.as_svg(self.scheduler.graph, self.scheduler.steps())
+            return explanation.as_svg(scheduler_of(self).graph, scheduler_of(self).steps())
         except Exception:  # Any fault is raised by `run`.
             return explanation.as_svg(Graph(self._outputs, self.seed), []) if self._outputs else None
 
@@ -202,7 +221,7 @@ class Pipeline:
 
         It covers the batches since the start, or since a call with `reset`.
         """
-        scheduler = self.scheduler
+        scheduler = scheduler_of(self)
         stats = scheduler.totals.stats(scheduler.memory())
         if reset:
             scheduler.totals = Totals()
@@ -215,6 +234,18 @@ class Pipeline:
         self._scheduler, self._closed = None, True
 
 
+def scheduler_of(pipeline: Pipeline) -> Scheduler:
+    """For headrace's own use. It is no attribute, since a user's subclass may give those any name."""
+    pipeline.build()
+    assert pipeline._scheduler is not None
+    return pipeline._scheduler
+
+
+def preserve(pipeline: Pipeline, operator: Operator) -> None:
+    """Run an operator for each batch, whether or not an output needs it."""
+    pipeline._preserved.append(operator)
+
+
 def _meta(order: RecordOrder) -> dict[str, Any]:
     how = order.sharding
     return {
@@ -225,6 +256,13 @@ def _meta(order: RecordOrder) -> dict[str, Any]:
         "pad_last_batch": how.pad_last_batch,
         "stick_to_shard": how.stick_to_shard or how.shuffle_after_epoch,
     }
+
+
+def _define(pipeline: Pipeline, function: Callable[[], Any]) -> None:
+    with pipeline:
+        outputs = function()
+    if outputs is not None:
+        pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
 
 
 _PIPELINE_ARGUMENTS = frozenset(inspect.signature(Pipeline).parameters) - {"tuning"}
@@ -249,12 +287,8 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
         internal = (NO_EFFECT | NOT_SUPPORTED) - own.keys()
         settings = {name: kwargs[name] for name in kwargs.keys() & (_PIPELINE_ARGUMENTS | internal)}
         pipeline = Pipeline(**(defaults | settings))
-        with pipeline:
-            outputs = fn(
-                *args, **{name: value for name, value in kwargs.items() if name in own or name not in settings}
-            )
-        if outputs is not None:
-            pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
+        named = {name: value for name, value in kwargs.items() if name in own or name not in settings}
+        _define(pipeline, functools.partial(fn, *args, **named))
         return pipeline
 
     return make

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import SampleError
+from headrace.kernels import routines, table
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import Buffer, Placement
-from headrace.pipeline.fusion import Fusion
+from headrace.pipeline.fusion import Fusion, Load
 from headrace.pipeline.ledger import Ledger, Note
 from headrace.pipeline.planes import Planes
-from headrace.pipeline.primitives import view
-from headrace.pipeline.values import Batch, Decoded, Staged, Uploaded, Value
+from headrace.pipeline.primitives import in_order
+from headrace.pipeline.values import Batch, Decoded, Reshaped, Staged, Swept, Uploaded, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.readers.decoding import Regions, Surface
 from headrace.readers.samples import bounds_of
@@ -40,7 +41,7 @@ class Decode:
 class Compute:
     """One kernel. Sample `i` has the rows from `bounds[i]` to `bounds[i + 1]`."""
 
-    program: Program
+    program: Program | routines.Routine
     rows: Array
     bounds: Array
     sources: list[Buffer]
@@ -77,6 +78,7 @@ class Plan:
             order.append(heapq.heappop(self._waiting)[1])
             self._push_back(order[-1])
         self._kept = {*self._roots, *self._sources.values()}
+        self._kept |= {value.source for value in self._kept if isinstance(value, Reshaped)}
         for value in reversed(order):
             self._placements[value] = self._place(value)
 
@@ -92,12 +94,7 @@ class Plan:
 
     @staticmethod
     def _dense(value: Value) -> Value:
-        """A value with the same elements, that lies in memory in plain order. A decoder's need not."""
-        value = value.result or value
-        if isinstance(value, Decoded):
-            value = view(value, Window.box(value.shapes))
-        value.stored = value.stored or "it is an output, or goes to the GPU or to Python"
-        return value
+        return in_order(value, "it is an output, or goes to the GPU or to Python")
 
     def _need(self, value: Value, low: Array, high: Array) -> None:
         if value in self._boxes:
@@ -114,6 +111,10 @@ class Plan:
             source = self._dense(value.source)
             self._sources[value] = source = source.packed() if isinstance(source, Batch) else source
             self._need(source, low, high)
+        elif isinstance(value, Reshaped | Swept):
+            low[:], high[:] = 0, value.shapes - 1
+            source = value.source.result or value.source
+            self._need(source, np.zeros_like(source.shapes), source.shapes - 1)
         elif not isinstance(value, Batch | Decoded):
             if isinstance(value, Staged) and value.mixes:  # It makes all the channels of a pixel at once.
                 axis = value.layout.index("C")
@@ -133,6 +134,11 @@ class Plan:
             buffer = Buffer(value.dtype, True, host.buffer.bounds, kept=value in self._roots)
             self._add(Upload(host.buffer, buffer), "upload", value, [self._sources[value]])
             return replace(host, buffer=buffer)
+        if isinstance(value, Reshaped):
+            whole = self._placements[value.source]
+            return Placement(whole.buffer, whole.offsets, dense_strides(value.shapes), low, high)
+        if isinstance(value, Swept):
+            return self._sweep(value, low, high)
         if isinstance(value, Decoded):
             low[:, 2], high[:, 2] = 0, value.shapes[:, 2] - 1
             regions = Regions(value.pictures, low[:, :2], high[:, :2], value.visits, value.route)
@@ -140,6 +146,16 @@ class Plan:
             self._add(Decode(value, regions, buffer), "decode", value, [value])
             return Placement(buffer, buffer.bounds[:-1] + regions.firsts, regions.strides, low, high)
         return self._compute(self._fusions[value], low, high)
+
+    def _sweep(self, value: Swept, low: Array, high: Array) -> Placement:
+        source = self._placements[value.source.result or value.source]
+        buffer = Buffer(value.dtype, value.on_gpu, bounds_of(value.shapes.prod(axis=1)), kept=value in self._kept)
+        rows = value.rows.copy()
+        rows[:, table.OUT], rows[:, routines.SOURCE] = buffer.bounds[:-1], source.offsets
+        self._add(
+            Compute(value.routine, rows, np.arange(len(rows) + 1), [source.buffer], buffer), "kernel", value, [value]
+        )
+        return Placement(buffer, buffer.bounds[:-1], dense_strides(value.shapes), low, high)
 
     def _compute(self, fusion: Fusion, low: Array, high: Array) -> Placement:
         value, shapes = fusion.root, fusion.window.shapes
@@ -163,8 +179,8 @@ class Plan:
 
     def _decoder_can_write(self, fusion: Fusion, wanted: Placement) -> bool:
         """Whether the kernel would only copy a decoder's buffer, byte for byte."""
-        load = fusion.loads[0]
-        if len(fusion.operations) > 1 or not isinstance(load.source, Decoded) or load.sampler:
+        load = fusion.operations[-1]
+        if not (isinstance(load, Load) and isinstance(load.source, Decoded)) or load.sampler or -1 in load.window.axes:
             return False
         window, decoded = load.window, self._placements[load.source]
         return bool(

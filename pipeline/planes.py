@@ -59,6 +59,8 @@ class _Access:
     @classmethod
     def of(cls, load: Load, placement: Placement) -> "_Access":
         window, stored = load.window, np.array([placement.strides, placement.low, placement.high])
+        if -1 in window.axes:
+            stored = np.concatenate([stored, np.zeros((*stored.shape[:2], 1), np.int64)], axis=2)
         offsets, found = placement.offsets.copy(), np.zeros((3, len(window.shapes), len(window.axes) + 1), np.int64)
         _meet(np.array([window.start, window.step, window.shapes]), stored.take(window.axes, 2), offsets, found)
         return cls(offsets, *found)
@@ -99,9 +101,15 @@ class Planes:
             self._y, self._x = fusion.sampled_axes
             return
         # A parameter has one value for each plane and channel, so y and x cannot be axes that it varies along.
-        taken = {self._channel, *(given.axis for given in fusion.operations if isinstance(given, Parameter))}
+        taken = {given.axis for given in fusion.operations if isinstance(given, Parameter)}
         counted = {given.axis for given in fusion.operations if isinstance(given, Position)}
-        free = [_NONE, _NONE, *(axis for axis in range(fusion.root.rank) if axis not in taken)]
+        self._x = last = fusion.root.rank - 1
+        if last > 0 and self._channel in (_NONE, last) and fusion.has_few(last):
+            # Interleaved channels that are all treated alike are quickest as one run. That must hold for every batch.
+            is_alike = not (taken | counted) & {last - 1, last} and fusion.is_steady
+            self._channel = _NONE if is_alike and self._merge_into_x(last - 1) else last
+        taken.add(self._channel)
+        free = [_NONE, _NONE, *(axis for axis in range(last + 1) if axis not in taken)]
         self._x = free.pop()
         while free[-1] != _NONE and not counted & {self._x, free[-1]} and self._merge_into_x(free[-1]):
             free.pop()
@@ -110,6 +118,8 @@ class Planes:
     def _merge_into_x(self, axis: int) -> bool:
         """Where every operand runs on from one row to the next, make them one long row."""
         x, accesses, width = self._x, self._accesses.values(), self._shapes[:, self._x]
+        if (self._shapes[:, axis] == 1).all():
+            return True
         every_strides = [self._out_strides, *(access.strides for access in accesses)]
         if not all((strides[:, axis] == strides[:, x] * width).all() for strides in every_strides):
             return False

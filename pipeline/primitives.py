@@ -1,16 +1,33 @@
 """The few operations that operators are written in. Each returns a value; none touches a pixel."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headrace import types
+from headrace.errors import ArgumentError, require
 from headrace.kernels import stages
 from headrace.kernels.filters import Taps
 from headrace.kernels.program import in_registers
+from headrace.kernels.routines import Routine
 from headrace.kernels.stage import Stage
-from headrace.pipeline.values import Anywhere, Batch, Parameter, Position, Resampled, Staged, Uploaded, Value, Viewed
+from headrace.kernels.table import MAX_CHANNELS
+from headrace.pipeline.values import (
+    Anywhere,
+    Batch,
+    Decoded,
+    Parameter,
+    Position,
+    Resampled,
+    Reshaped,
+    Staged,
+    Swept,
+    Uploaded,
+    Value,
+    Viewed,
+)
 from headrace.pipeline.window import Window
 from headrace.types import Array, DALIDataType
 
@@ -24,6 +41,38 @@ def view(source: Value, window: Window) -> Value:
 def with_layout(source: Value, layout: str) -> Value:
     """The same elements, with names for their axes."""
     return Viewed(source.shapes, source.dtype, layout, source.on_gpu, source, Window.box(source.shapes))
+
+
+def in_order(source: Value, reason: str) -> Value:
+    """A value with the same elements, that will lie in memory in plain order. A decoder's need not."""
+    value = source.result or source
+    if isinstance(value, Decoded):
+        value = view(value, Window.box(value.shapes))
+    value.stored = value.stored or reason
+    return value
+
+
+def reshape(source: Value, shapes: Array, layout: str = "") -> Value:
+    """The same elements in the same order, without a copy."""
+    source = source.result or source
+    if isinstance(source, Batch):
+        return replace(source, shapes=shapes, layout=layout)
+    if isinstance(source, Uploaded):
+        return upload(reshape(source.source, shapes, layout))
+    if np.array_equal(shapes, source.shapes):
+        return with_layout(source, layout)
+    own = view(source, Window.box(source.shapes))  # It fuses with the source, and no other output can share it.
+    return Reshaped(shapes, source.dtype, layout, source.on_gpu, in_order(own, "it is reshaped"))
+
+
+def spread(source: Value, shapes: Array, layout: str) -> Value:
+    """Repeat a value along new leading axes, and along those of length 1."""
+    return Viewed(shapes, source.dtype, layout, source.on_gpu, source, Window.spreading(source.shapes, shapes))
+
+
+def sweep(routine: Routine, source: Value, rows: Array, shapes: Array, layout: str) -> Value:
+    source = in_order(source, "the next kernel reads many of its elements for each result")
+    return Swept(shapes, routine.dtype, layout, source.on_gpu, source, routine, rows)
 
 
 def transpose(source: Value, layout: str) -> Value:
@@ -45,6 +94,48 @@ def apply(stage: Stage, dtype: DALIDataType, /, **arguments: Any) -> Staged:
     return Staged(first.shapes, dtype, first.layout, first.on_gpu, stage, arguments)
 
 
+def broadcast(stage: Stage, dtype: DALIDataType, on_gpu: bool, /, **arguments: Any) -> Value:
+    """Like `apply`, for values on either device, whose shapes broadcast as in NumPy."""
+    values = [given for given in arguments.values() if isinstance(given, Value)]
+    rank = max(value.rank for value in values)
+    shapes, layouts = np.ones((len(values[0].shapes), rank), np.int64), {value.layout for value in values}
+
+    def mismatch(i: int) -> str:
+        return f"the shapes {' and '.join(str(tuple(value.shapes[i].tolist())) for value in values)} do not broadcast"
+
+    for value in values:
+        own, others = value.shapes, shapes[:, rank - value.rank :]
+        np.copyto(others, own, where=others == 1)
+        require((own == others) | (own == 1), mismatch)
+    layout = max(layouts, key=len)
+    if not all(map(layout.endswith, layouts)):
+        raise ArgumentError(f"the layouts {' and '.join(map(repr, sorted(filter(None, layouts))))} do not match")
+    layout *= len(layout) == rank
+    for name, given in arguments.items():
+        if isinstance(given, np.ndarray | np.generic):
+            arguments[name] = Parameter(np.full(len(shapes), given)[:, None])
+        elif not isinstance(given, Value):
+            continue
+        elif given.rank == rank and (given.shapes == shapes).all():
+            arguments[name] = upload(given) if on_gpu else given
+        else:
+            arguments[name] = _as_parameter(given, shapes) or spread(upload(given) if on_gpu else given, shapes, layout)
+    return Staged(shapes, dtype, layout, on_gpu, stage, arguments)
+
+
+def _as_parameter(value: Value, shapes: Array) -> Parameter | None:
+    """Numbers that the host has, if each sample has one, or a few along one axis. Those need no reads in a kernel."""
+    value = value.source if isinstance(value, Uploaded) else value
+    if not isinstance(value, Batch) or value.on_gpu or in_registers(value.dtype) is not value.dtype:
+        return None
+    shape = value.shapes[0].tolist()
+    count = math.prod(shape)
+    if not 1 <= count == max([1, *shape]) <= MAX_CHANNELS or (value.shapes != shape).any():
+        return None
+    axis = None if count == 1 else shapes.shape[1] - value.rank + shape.index(count)
+    return Parameter(value.data[value.offsets[:, None] + np.arange(count)], axis)
+
+
 def mix(stage: Stage, dtype: DALIDataType, channels: int, /, **arguments: Any) -> Value:
     """Like `apply`, for a stage that takes all the channels of its first argument and returns so many."""
     each = apply(stage, dtype, **arguments)
@@ -53,10 +144,10 @@ def mix(stage: Stage, dtype: DALIDataType, channels: int, /, **arguments: Any) -
     return replace(each, shapes=shapes, mixes=int(each.shapes[0, axis]))
 
 
-def warp(stage: Stage, dtype: DALIDataType, source: Value, /, **arguments: Any) -> Value:
-    """Like `apply`, for a stage that reads each image anywhere, as its argument `plane`."""
-    axes = source.layout.index("H"), source.layout.index("W")
-    result = apply(stage, dtype, plane=Anywhere(source, axes), **arguments)
+def warp(stage: Stage, dtype: DALIDataType, plane: Anywhere, shapes: Array, /, **arguments: Any) -> Value:
+    """Like `apply`, for a stage that reads a `plane`. Only along its two axes may `shapes` differ from the source's."""
+    source, result = plane.source, replace(apply(stage, dtype, plane=plane, **arguments), shapes=shapes)
+    require(source.shapes.all(axis=1) | ~shapes.all(axis=1), lambda _: "the input is empty")
     if not source.shapes.all():  # Fused with padding, it would read a pixel that is not there.
         result.stored = "an image is empty"
     return result
@@ -83,6 +174,11 @@ def convert(source: Value, dtype: DALIDataType) -> Value:
         return result
     largest = dtype.storage.type(limits.max)
     return apply(stages.replace_above, dtype, value=result, original=source, limit=top, replacement=largest)
+
+
+def widened(source: Value) -> Value:
+    """Sixteen-bit floats as float32, for a routine."""
+    return convert(source, in_registers(source.dtype))
 
 
 def convert_numbers(numbers: Array, dtype: DALIDataType) -> Array:
@@ -121,6 +217,8 @@ def upload(source: Value) -> Value:
     return Uploaded(source.shapes, source.dtype, source.layout, True, source)
 
 
-def constant(array: Array, count: int) -> Batch:
-    """The same array as every sample of a batch."""
-    return Batch.stacked(array[None]).subset(np.zeros(count, np.int64))
+def constant(array: Array, count: int, layout: str = "") -> Batch:
+    """The same contiguous array as every sample of a batch."""
+    shapes = np.empty((count, array.ndim), np.int64)
+    shapes[:] = array.shape
+    return Batch(shapes, types.to_dali_type(array.dtype), layout, False, array.reshape(-1), np.zeros(count, np.int64))

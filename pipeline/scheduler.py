@@ -7,6 +7,7 @@ finalizer, which could deadlock: each pool's threads end by themselves once noth
 
 import os
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +22,7 @@ from headrace.pipeline.ledger import Ledger, Note, labelled
 from headrace.pipeline.sources import Cursor, Reader, Selection
 from headrace.pipeline.stats import Totals
 from headrace.pipeline.values import Batch
+from headrace.readers.order import RecordOrder
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,13 @@ class Scheduler:
         batch_size: int,
         depth: int,
         fuse: bool,
+        setup: Callable[[], None],
     ) -> None:
         self.graph, self.readers, self.feeds, self.device = graph, readers, feeds, executor.device
         self.cursor = Cursor()  # of the batch that the user gets next
         self._executor, self._batch_size, self._depth = executor, batch_size, depth
         self._start = partial(_start, graph, readers, executor, fuse)
+        self._setup = setup
         self.totals = Totals()
         self._last: Ledger | None = None
         self._batch_bytes = 0
@@ -138,6 +142,11 @@ class Scheduler:
         while len(self._jobs) < self._depth + extra and not (self._jobs and self._jobs[-1].intake.is_end):
             urgent = needed_now and not self._jobs
             if not self._kept:
+                try:
+                    self._setup()
+                except Exception as error:
+                    self._kept.append(Intake(error=error))
+                    continue
                 if hungry := [operator for operator, feed in self.feeds.items() if not feed.has_data(urgent)]:
                     if urgent:
                         raise hungry[0].error(HeadraceError, "it has no data; call feed_input before each run")
@@ -169,6 +178,14 @@ class Scheduler:
         size = max(sizes, default=size)
         started = None if intake.error else self._planner.submit(self._start, cursor, size, intake, perf_counter())
         return Job(intake, cursor.after(size, self._batch_size), started)
+
+    def order(self, name: str) -> RecordOrder:
+        """That of the reader of this name."""
+        orders = {operator.name: reader.order for operator, reader in self.readers.items()}
+        if name not in orders:
+            names = ", ".join(repr(other) for other in orders if other) or "none"
+            raise ArgumentError(f"the pipeline has no reader named {name!r}; its named readers are: {names}")
+        return orders[name]
 
     def restart(self, cursor: Cursor) -> None:
         """Drop what was prefetched and go on from `cursor`. Batches from external sources are used again."""

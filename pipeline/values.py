@@ -13,6 +13,7 @@ import torch
 from headrace import types
 from headrace.errors import SampleError
 from headrace.kernels.filters import Taps
+from headrace.kernels.routines import Routine
 from headrace.kernels.stage import Stage
 from headrace.pipeline.window import Window
 from headrace.readers.decoding import Pictures, Route
@@ -49,7 +50,7 @@ class Batch(Value):
     offsets: Array
     ready: Any = None  # on a GPU, the event after which `data` may be read
     checked: Array | None = None  # as in `Samples`
-    exclusive: bool = field(default=False, init=False)  # whether it is packed, in memory that nothing else has
+    exclusive: bool = False  # whether `data` is this batch's alone, so that the user may have it
 
     @classmethod
     def of(cls, samples: Samples) -> "Batch":
@@ -107,6 +108,22 @@ class Decoded(Value):
 @dataclass(eq=False)
 class Uploaded(Value):
     source: Value
+
+
+@dataclass(eq=False)
+class Reshaped(Value):
+    """The memory of `source`, which nothing else reads."""
+
+    source: Value
+
+
+@dataclass(eq=False)
+class Swept(Value):
+    """A routine's result on the whole samples of `source`."""
+
+    source: Value
+    routine: Routine
+    rows: Array
 
 
 @dataclass(eq=False)

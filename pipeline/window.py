@@ -1,7 +1,7 @@
 """Crops, flips and transposes: one coordinate map for each axis, which any chain of them folds into."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,41 +13,55 @@ class Window:
     """Index `i` on axis `a` reads index `start[:, a] + i * step[:, a]` on the source's axis `axes[a]`.
 
     The arrays have a row for each sample. A window may reach outside its source; what it reads there is unspecified.
+    An axis whose source axis is -1 is new, and repeats the rest.
     """
 
     axes: tuple[int, ...]
     start: Array
     step: Array
     shapes: Array
+    flips: bool = False  # whether it may run backwards, in this batch or another
 
     @classmethod
     def box(cls, shapes: Array, start: Array | None = None) -> "Window":
         start = np.zeros(shapes.shape, np.int64) if start is None else start
         return cls(tuple(range(shapes.shape[1])), start, np.zeros(shapes.shape, np.int64) + 1, shapes)
 
+    @classmethod
+    def spreading(cls, own: Array, shapes: Array) -> "Window":
+        """Samples of their `own` shapes as `shapes`, by NumPy's broadcasting."""
+        new, step = shapes.shape[1] - own.shape[1], np.zeros(shapes.shape, np.int64)
+        step[:, new:] = own == shapes[:, new:]
+        return cls((*[-1] * new, *range(own.shape[1])), np.zeros(shapes.shape, np.int64), step, shapes)
+
     def then(self, inner: "Window") -> "Window":
         """This window onto what `inner` shows, as one onto `inner`'s source."""
+        if not inner.axes:
+            return self
         start, step = inner.start.take(self.axes, 1), inner.step.take(self.axes, 1)
-        axes = tuple(inner.axes[axis] for axis in self.axes)
-        return Window(axes, start + step * self.start, step * self.step, self.shapes)
+        axes = tuple(inner.axes[axis] if axis >= 0 else -1 for axis in self.axes)
+        if -1 in self.axes:
+            start = start * (np.array(self.axes) >= 0)
+        return Window(axes, start + step * self.start, step * self.step, self.shapes, self.flips or inner.flips)
 
     def along(self, axes: int | Sequence[int], start: Array | int, step: Array | int, size: Array | int) -> "Window":
         """This window with new maps for some axes."""
         starts, steps, shapes = self.start.copy(), self.step.copy(), self.shapes.copy()
         starts[:, axes], steps[:, axes], shapes[:, axes] = start, step, size
-        return Window(self.axes, starts, steps, shapes)
+        return Window(self.axes, starts, steps, shapes, self.flips)
 
     def flipped(self, axis: int, flags: Array | bool) -> "Window":
         start, step, size = self.start[:, axis], self.step[:, axis], self.shapes[:, axis]
-        return self.along(axis, start + flags * step * (size - 1), np.where(flags, -step, step), size)
+        window = self.along(axis, start + flags * step * (size - 1), np.where(flags, -step, step), size)
+        return window if flags is False else replace(window, flips=True)
 
     def transposed(self, order: Sequence[int]) -> "Window":
         axes = tuple(self.axes[axis] for axis in order)
-        return Window(axes, self.start.take(order, 1), self.step.take(order, 1), self.shapes.take(order, 1))
+        return Window(axes, self.start.take(order, 1), self.step.take(order, 1), self.shapes.take(order, 1), self.flips)
 
     def reach(self, source_shapes: Array) -> tuple[Array, Array]:
         """The lowest and highest index of the source that is read, on each of its axes. Empty only if the source is."""
-        order = [self.axes.index(axis) for axis in range(len(self.axes))]
+        order = [self.axes.index(axis) for axis in range(source_shapes.shape[1])]
         first = self.start.take(order, 1)
         last = (self.start + self.step * np.maximum(self.shapes - 1, 0)).take(order, 1)
         return clipped(np.minimum(first, last), np.maximum(first, last), source_shapes)

@@ -9,6 +9,7 @@ import numpy as np
 from headrace.errors import DataError, require
 from headrace.readers import datum
 from headrace.readers.lmdb_file import LmdbFile
+from headrace.readers.messages import message_class
 from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of, copy_runs
 from headrace.types import Array
 
@@ -89,7 +90,7 @@ def write_encoded(path: str | os.PathLike[str], pictures: Iterable[tuple[str, by
     """Write a new database from each picture's name, encoded bytes and label. Keys are as Caffe makes them."""
     import lmdb
 
-    message = datum.message_class()
+    message = message_class()
     records = (
         (
             b"%08d_%s" % (index, os.fsencode(name)[-200:]),

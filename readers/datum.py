@@ -1,6 +1,5 @@
-"""Caffe's `Datum` message: protobuf's class for writing it, and a scanner that finds its fields without a copy."""
+"""A scanner that finds the fields of Caffe's `Datum` messages without a copy."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,6 @@ from headrace.types import Array
 # Columns of `scan`'s result. The first seven are the message's field numbers.
 BROKEN, CHANNELS, HEIGHT, WIDTH, DATA, LABEL, FLOATS, ENCODED, DATA_AT, HAS_LABEL, _COLUMNS = range(11)
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-
-
-@cache
-def message_class() -> Any:
-    """`caffe.Datum`."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    file, kinds = descriptor_pb2.FileDescriptorProto(name="datum.proto"), descriptor_pb2.FieldDescriptorProto
-    fields = file.message_type.add(name="Datum").field
-    for number, name, kind in (
-        (CHANNELS, "channels", kinds.TYPE_INT32),
-        (HEIGHT, "height", kinds.TYPE_INT32),
-        (WIDTH, "width", kinds.TYPE_INT32),
-        (DATA, "data", kinds.TYPE_BYTES),
-        (LABEL, "label", kinds.TYPE_INT32),
-        (FLOATS, "float_data", kinds.TYPE_FLOAT),
-        (ENCODED, "encoded", kinds.TYPE_BOOL),
-    ):
-        label = kinds.LABEL_REPEATED if number == FLOATS else kinds.LABEL_OPTIONAL
-        fields.add(name=name, number=number, type=kind, label=label)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Datum"))
 
 
 @inlined

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import headrace
-from headrace.readers.datum import message_class
+from headrace.readers.messages import message_class
 
 INTERPRETED = os.environ.get("HEADRACE_BACKEND") == "interpret"
 BUILT = weakref.WeakSet()

@@ -8,6 +8,7 @@ from headrace import types
 from headrace.errors import DataError
 from headrace.readers import datum
 from headrace.readers.lmdb_file import LmdbFile
+from headrace.readers.messages import message_class
 from tests.support import (
     assert_close,
     assert_like_dali,
@@ -111,7 +112,7 @@ def test_the_scanner_finds_what_lmdb_finds(tmp_path, version):
 def test_the_datum_scanner_agrees_with_protobuf_on_mutated_records():
     from google.protobuf.message import DecodeError
 
-    random, message = np.random.default_rng(0), datum.message_class()
+    random, message = np.random.default_rng(0), message_class()
     original = message(channels=3, height=300, width=2, data=b"abcdef", label=-9, float_data=[1, 2], encoded=True)
     agreed = 0
     for _ in range(2000):

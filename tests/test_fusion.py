@@ -9,6 +9,7 @@ from headrace.pipeline import executor, primitives
 from headrace.pipeline.evaluation import start_batch
 from headrace.pipeline.graph import DataNode, Operator
 from headrace.pipeline.ledger import Ledger
+from headrace.pipeline.pipeline import scheduler_of
 from headrace.pipeline.plan import Compute, Decode, Plan
 from headrace.pipeline.sources import Cursor, Selection
 from headrace.pipeline.tensors import TensorListCPU
@@ -42,7 +43,7 @@ def test_the_whole_recipe_is_one_kernel_and_one_phase(plans, jpegs, decoder_devi
 @pytest.mark.gpu
 def test_one_launch_for_each_batch_and_one_compile_for_all(monkeypatch, jpegs):
     launched, launch = [], gpu.launch
-    monkeypatch.setattr(gpu, "launch", lambda program, tensors: launched.append(program) or launch(program, tensors))
+    monkeypatch.setattr(gpu, "launch", lambda program, *rest: launched.append(program) or launch(program, *rest))
     batches = [as_bytes(jpegs[:4]), as_bytes([encode(picture(70, 60), orientation=6)]), as_bytes(jpegs[7:])]
     pipe = build(lambda fn, _: recipe(fn, fn.external_source(batches), "mixed"))
     assert [len(pipe.run()[0]) for _ in batches] == [4, 1, 3]
@@ -130,7 +131,7 @@ def test_a_subset_planned_again_gets_the_same_samples(database, decoder_device):
     def graph(fn, _):
         return recipe(fn, fn.readers.caffe(path=database, random_shuffle=True)[0], decoder_device)
 
-    scheduler = build(graph).scheduler
+    scheduler = scheduler_of(build(graph))
     engine = executor.Executor(2, scheduler.device)
     selection = Selection.at(Cursor(count=8), 4, scheduler.readers, {})
 

@@ -11,6 +11,7 @@ import torch
 from headrace import Pipeline, fn, pipeline_def, tensors, types
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.buffers import HostPool
+from headrace.pipeline.pipeline import scheduler_of
 from headrace.pipeline.sources import Cursor, Epochs
 from tests.support import build, caffe_labels, labels_of, picture, python
 
@@ -63,7 +64,9 @@ def test_build_reads_nothing_and_run_stays_the_queue_depth_ahead(depth):
 
 def test_the_scheduler_restarts_at_any_epoch_and_position(database):
     def started_at(pipe, epoch, position):
-        pipe.scheduler.restart(Cursor(0, epoch, position, Epochs(pipe.reader("Reader"), lambda _: 5, False)))
+        scheduler_of(pipe).restart(
+            Cursor(0, epoch, position, Epochs(scheduler_of(pipe).order("Reader"), lambda _: 5, False))
+        )
         return pipe
 
     def graph(fn, _):

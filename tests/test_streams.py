@@ -12,6 +12,7 @@ import torch
 from headrace.errors import DataError
 from headrace.pipeline import pipeline, scheduler
 from headrace.pipeline.devices import ImmediateStream, InterpretedDevice
+from headrace.pipeline.pipeline import scheduler_of
 from tests.support import INTERPRETED, as_bytes, build, encode
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not INTERPRETED, reason="the double needs Triton's interpreter")]
@@ -129,7 +130,7 @@ def test_the_triton_decoder_waits_for_its_verdicts_at_hand_over_and_not_before(m
     device, file = lazy_device(monkeypatch, None, removed), encode(np.zeros((8, 8, 1), np.uint8))
     graph = lambda fn, _, x: fn.decoders.image(x, device="mixed", decoder="triton")
     pipe = build(graph, as_bytes([file[:-5] + file[-2:]]))
-    pipe.scheduler.prefetch()
+    scheduler_of(pipe).prefetch()
     assert (device.compute.issued > 0, device.compute.done, device.copy.done) == (True, 0, 0)
     with contextlib.nullcontext() if removed else pytest.raises(DataError, match="ends early"):
         pipe.run()

@@ -1,20 +1,24 @@
 """Operators that keep, mirror and reorder pixels."""
 
-from typing import Literal, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from headrace import types
 from headrace.errors import ArgumentError, require
+from headrace.fn._borders import Policy, cut
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.fn._windows import (
     CropArguments,
+    SliceArguments,
     as_image,
     axes_of,
     by_channels,
     check_crop_arguments,
-    check_inside,
+    check_slice_arguments,
     crop_window,
+    slice_window,
+    sliced_axes,
 )
 from headrace.kernels import stages
 from headrace.pipeline.arguments import Floats, PerSample
@@ -23,9 +27,7 @@ from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, convert_numbers, pad, transpose, view
 from headrace.pipeline.values import Parameter, Value
 from headrace.pipeline.window import Window
-from headrace.types import Array, DALIDataType
-
-Policy = Literal["error", "pad", "constant", "trim_to_shape"]
+from headrace.types import DALIDataType
 
 
 @operator()
@@ -66,8 +68,8 @@ def crop(
 ) -> Planner:
     """Keep a window of each image.
 
-    A window that leaves the image is an error, or is padded with `fill_values` (one, or one for each channel), or is
-    trimmed, as `out_of_bounds_policy` says.
+    As `out_of_bounds_policy` says, a window that leaves the image is an error, or is trimmed, or is padded: with
+    `fill_values` (one, or one for each channel), or the edge, a mirror image or the other side.
 
     >>> centre = fn.crop(images, crop=(24, 24))
     """
@@ -75,7 +77,32 @@ def crop(
 
     def plan(call: Call, data: Value) -> Value:
         data = convert(as_image(data, "DHWC"), data.dtype if dtype is None else dtype)
-        return _cut(call, data, crop_window(call, data), out_of_bounds_policy)
+        return cut(call, data, crop_window(call, data), out_of_bounds_policy, axes_of(data, "FDHW"))
+
+    return plan
+
+
+@operator()
+def slice(
+    data: DataNode,
+    anchor: DataNode | None = None,
+    extent: DataNode | None = None,
+    /,
+    *,
+    dtype: DALIDataType | None = None,
+    out_of_bounds_policy: Policy = "error",
+    fill_values: Floats = 0.0,
+    **window: Unpack[SliceArguments],
+) -> Planner:
+    """Keep a window along any axes, given by its corner and its end or shape. Its borders are as in `crop`.
+
+    >>> red = fn.slice(images, start=0, shape=1, axis_names="C")
+    """
+    check_slice_arguments(window, (anchor is not None) + (extent is not None))
+
+    def plan(call: Call, data: Value, *corners: Value) -> Value:
+        data = convert(data, data.dtype if dtype is None else dtype)
+        return cut(call, data, slice_window(call, data, *corners), out_of_bounds_policy, sliced_axes(call, data))
 
     return plan
 
@@ -122,7 +149,8 @@ def crop_mirror_normalize(
             values = call.vectors("fill_values") * (out_of_bounds_policy in ("pad", "constant"))
             fill = _typed(Parameter(values, channel[0]), dtype)
             data = pad(data, Window.box(data.shapes).along(channel, 0, 1, wider), channel, fill)
-        data = _cut(call, data, crop_window(call, data), out_of_bounds_policy, call.scalars("mirror") != 0)
+        mirrored = call.scalars("mirror") != 0 if isinstance(mirror, DataNode) or mirror else None
+        data = cut(call, data, crop_window(call, data), out_of_bounds_policy, axes_of(data, "FDHW"), mirrored)
         return transpose(data, layout)
 
     return plan
@@ -130,16 +158,3 @@ def crop_mirror_normalize(
 
 def _typed(parameter: Parameter, dtype: DALIDataType) -> Parameter:
     return Parameter(convert_numbers(parameter.values, dtype), parameter.axis)
-
-
-def _cut(call: Call, data: Value, window: Window, policy: Policy, mirror: Array | bool = False) -> Value:
-    across = data.layout.index("W")
-    if policy == "error":
-        check_inside(window, data)
-    elif policy == "trim_to_shape":
-        start = np.maximum(window.start, 0)
-        window = Window.box(np.minimum(window.start + window.shapes, data.shapes) - start, start)
-    else:
-        fill = _typed(by_channels(call.vectors("fill_values"), "fill_values", data), data.dtype)
-        return pad(data, window.flipped(across, mirror), axes_of(data, "FDHW"), fill)
-    return view(data, window.flipped(across, mirror))

@@ -3,14 +3,16 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, ParamSpec, TypedDict
 
 from headrace import types
 from headrace.errors import ArgumentError
+from headrace.fn import _old_names
 from headrace.pipeline.arguments import checked, dismiss
 from headrace.pipeline.graph import DataNode, Operator, as_node
+from headrace.pipeline.pipeline import Pipeline, preserve
 
 P = ParamSpec("P")
 Planner = Callable[..., Any]
@@ -36,6 +38,8 @@ class Definition:
     plan: Planner
     outputs: int | None = None  # None gives a node, and a number gives a list of them
     source: Any = None
+    extra_inputs: Sequence[DataNode] = ()  # for `plan`, after the user's own
+    preserved: bool = False  # whether it runs even if no output needs it
 
 
 def operator(
@@ -78,10 +82,27 @@ def operator(
             definition = definition if isinstance(definition, Definition) else Definition(definition)
             # A copy gets a new serial number, which must follow those of any constants and uploads made above.
             node = replace(node, plan=definition.plan, source=definition.source)
+            node.inputs += tuple(definition.extra_inputs)
+            if (definition.preserved or named.get("preserve")) and (pipeline := Pipeline.current()):
+                preserve(pipeline, node)
             if definition.outputs is None:
                 return DataNode(node)
             return [DataNode(node, index) for index in range(definition.outputs)]
 
+        def check(positional: Sequence[Any], named: dict[str, Any], earlier: Collection[str] = ()) -> dict[str, Any]:
+            """For the operator's class: some of its arguments, by their present names."""
+            try:
+                order = leading or required + [name for name in ("num_outputs",) if name in annotations]
+                if len(positional) > len(order):
+                    raise ArgumentError("inputs go in the call, and arguments need their names")
+                given = _checked_arguments(named | dict(zip(order, positional)), annotations)
+                if twice := given.keys() & earlier:
+                    raise ArgumentError(f"the argument {min(twice)!r} was given already, when the object was made")
+            except (ArgumentError, TypeError) as error:
+                raise Operator(kind, function).error(ArgumentError, error) from None
+            return given | {name: value for name, value in named.items() if name == "preserve"}
+
+        call.check, call.kind, call.annotations = check, kind, annotations  # type: ignore[attr-defined]
         return call
 
     return declare
@@ -121,10 +142,15 @@ def _arguments_of(parameters: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _checked_arguments(named: dict[str, Any], annotations: dict[str, Any]) -> dict[str, Any]:
     given = {}
-    for name, value in named.items():
+    for spelling, value in named.items():
+        name = spelling if spelling in annotations else _old_names.ARGUMENTS.get(spelling, spelling)
+        if name is None:
+            continue
         if name not in annotations:
             dismiss(name, value, annotations)
         elif value is not None and value is not types.NO_TYPE:
+            if name in given:
+                raise ArgumentError(f"{name} is given twice, once by its old name")
             given[name] = checked(name, value, annotations[name])
     return given
 

@@ -20,6 +20,7 @@ def external_source(
     batch_info: bool = False,
     repeat_last: bool = False,
     parallel: bool = False,
+    no_copy: bool = False,
     layout: str | Sequence[str | None] | None = None,
     dtype: DALIDataType | Sequence[DALIDataType | None] | None = None,
     ndim: int | Sequence[int | None] | None = None,
@@ -29,7 +30,8 @@ def external_source(
 
     The source gives a batch (an array, or a list of samples), or with `batch=False` a sample; with `num_outputs`, a
     sequence of those. A callable may take the batch's number, or a `types.SampleInfo`. It is called on the thread that
-    runs the pipeline, and its data is copied at once. `parallel` only makes `batch=False` the default, as in DALI.
+    runs the pipeline, and its data is copied at once. With `no_copy`, a batch that is one contiguous host array is
+    not, and must not change until its outputs are returned. `parallel` only makes `batch=False` the default.
 
     When an iterable ends, `run` raises `StopIteration`. With `cycle="raise"` it starts again after `reset`, and with
     `cycle=True` at once. As in DALI, `batch=False` drops the samples of a last batch that is not full.
@@ -51,7 +53,7 @@ def external_source(
     declared = (_for_each(name, given, count) for name, given in (("layout", layout), ("dtype", dtype), ("ndim", ndim)))
     per_sample = parallel if batch is None else not batch
     outputs = tuple(map(Expected, *declared))
-    spec = ExternalSource(source, mode, per_sample, batch_info, repeat_last, num_outputs is not None, outputs)
+    spec = ExternalSource(source, mode, per_sample, batch_info, repeat_last, no_copy, num_outputs is not None, outputs)
     return Definition(lambda call: call.selection.fed[call.operator], num_outputs, spec)
 
 

@@ -125,10 +125,12 @@ def _definition(
     layouts = [layouts] * count if isinstance(layouts, str) else [*layouts, *[""] * (count - len(layouts))]
     if not callable(function):
         raise ArgumentError(f"function={function!r:.80} is not callable")
-    if count < 1 or len(layouts) > count:
-        raise ArgumentError(f"num_outputs={count} must be at least 1, and no less than the number of output_layouts")
+    if count < 0 or len(layouts) > count:
+        raise ArgumentError(f"num_outputs={count} must be no less than the number of output_layouts")
 
     def outputs_of(result: Any) -> list[Any]:
+        if not count:
+            return []
         results = result if isinstance(result, tuple) or (count > 1 and isinstance(result, list)) else [result]
         if count == 1 and whole_batch and len(results) != 1:  # a tuple of samples
             results = [results]
@@ -163,4 +165,4 @@ def _definition(
     def plan(call: Call, *values: Value) -> list[Batch]:
         return call.outside(partial(results, call, call.computed(values)))
 
-    return Definition(plan, count if count > 1 else None)
+    return Definition(plan, None if count == 1 else count, preserved=not count)

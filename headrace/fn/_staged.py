@@ -22,8 +22,8 @@ from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline import primitives
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.values import Position, Value
-from headrace.pipeline.window import Window, dense_strides
+from headrace.pipeline.values import Anywhere, Position, Value
+from headrace.pipeline.window import dense_strides
 from headrace.types import DALIDataType, DALIInterpType
 
 _AXES = {"x": "W", "y": "H", "channel": "C", "width": "W", "height": "H"}
@@ -175,7 +175,7 @@ def _spread(name: str, other: Value, data: Value, by_channel: bool) -> Value:
         (other.shapes == wanted) | (other.shapes == 1),
         lambda i: f"{name} has the shape {tuple(other.shapes[i].tolist())}, and must suit {tuple(wanted[i].tolist())}",
     )
-    return primitives.view(other, Window.box(data.shapes).along(range(data.rank), 0, other.shapes != 1, data.shapes))
+    return primitives.spread(other, data.shapes, data.layout)
 
 
 class _Pixels(_Staged):
@@ -217,14 +217,18 @@ class _Pixels(_Staged):
         return self._rounded(mixed, data)
 
 
+def is_linear(interp_type: DALIInterpType) -> bool:
+    if interp_type not in (types.INTERP_NN, types.INTERP_LINEAR):
+        raise ArgumentError(f"interp_type={interp_type.name} is not INTERP_NN or INTERP_LINEAR")
+    return interp_type is types.INTERP_LINEAR
+
+
 class _Coordinates(_Staged):
     leading = 2
 
     def __init__(self, function: Any, parameters: list[inspect.Parameter], given: dict[str, Any]) -> None:
         super().__init__(function, 2, parameters, given)
-        if given["interp_type"] not in (types.INTERP_NN, types.INTERP_LINEAR):
-            raise ArgumentError(f"interp_type={given['interp_type'].name} is not INTERP_NN or INTERP_LINEAR")
-        self._linear, self._fill = given["interp_type"] is types.INTERP_LINEAR, given["fill_value"]
+        self._linear, self._fill = is_linear(given["interp_type"]), given["fill_value"]
         self._try()
 
     def _call(self, function: Callable[..., Any], flat: dict[str, Any]) -> Any:
@@ -233,15 +237,15 @@ class _Coordinates(_Staged):
             raise TypeError("it must return two values, x and y")
         if "plane" not in flat:
             return position
-        x, y = position
-        return sample(flat["plane"], x, y, flat["width"], flat["height"], self._linear, flat.get("fill"))
+        return sample(flat["plane"].at, position[::-1], (flat["height"], flat["width"]), self._linear, flat.get("fill"))
 
     def plan(self, call: Call, data: Value) -> Value:
         data = as_image(data)
         flat = self._flat(
             call, data, "channel" in self._supplied or "C" not in data.layout, ["x", "y", "width", "height"]
         )
+        plane = Anywhere(data, (data.layout.index("H"), data.layout.index("W")))
         kind = types.FLOAT if self._linear else data.dtype  # The nearest pixel is copied exactly, as labels must be.
         if self._fill is not None:
             flat["fill"] = primitives.convert_numbers(call.scalars("fill_value"), data.dtype)
-        return self._rounded(primitives.warp(self._stage, kind, data, **flat), data)
+        return self._rounded(primitives.warp(self._stage, kind, plane, data.shapes, **flat), data)

@@ -9,6 +9,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Random
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import with_layout
 from headrace.pipeline.values import Parameter, Value
 from headrace.pipeline.window import Window
@@ -44,9 +45,9 @@ class RandomCropArguments(Random, total=False):
     num_attempts: int
 
 
-def rounded(numbers: Array) -> Array:
+def rounded(numbers: Array, most: int = _FARTHEST) -> Array:
     """To the nearest integers, with halves away from zero."""
-    return np.minimum(np.maximum(numbers + np.copysign(0.5, numbers), -_FARTHEST), _FARTHEST).astype(np.int64)
+    return np.minimum(np.maximum(numbers + np.copysign(0.5, numbers), -most), most).astype(np.int64)
 
 
 def as_image(data: Value, four_axes: str = "FHWC") -> Value:
@@ -187,18 +188,30 @@ def check_slice_arguments(arguments: SliceArguments, inputs: int) -> None:
         raise ArgumentError("give both an anchor and a shape as inputs, or else use named arguments such as start")
 
 
-def slice_window(call: Call, data: Value, *corners: Value) -> Window:
-    """The window that `SliceArguments`, or an anchor and a shape as inputs, ask for. It may leave the image."""
-    if call.given("axes"):
-        axes = call.vectors("axes").astype(np.int64)
+def _slice_axes(call: Call, data: Value) -> Array:
+    """A row for each sample."""
+    if call.given("axes") or not (data.layout or call.given("axis_names")):
+        axes = call.vectors("axes", (1, 0), range(data.rank + 3)).astype(np.int64)
         require((axes >= -data.rank) & (axes < data.rank), lambda i: f"axes={axes[i].tolist()} has no such axis")
-        axes %= data.rank
+        axes = axes % data.rank if axes.size else np.tile(np.arange(data.rank), (call.size, 1))
     else:
         names = call.option("axis_names", "WH")
         if len(axes_of(data, names)) < len(names):
             raise ArgumentError(f"axis_names={names!r} are not all in the layout {data.layout!r}")
         axes = np.tile(np.array(axes_of(data, names), np.int64), (call.size, 1))
     require(np.diff(np.sort(axes)) > 0, lambda i: f"the axes {axes[i].tolist()} repeat")
+    return axes
+
+
+def sliced_axes(call: Call, data: Value) -> list[int]:
+    """Those that a slice may cut, in this batch or another."""
+    varies = isinstance(call.option("axes"), DataNode)
+    return list(range(data.rank)) if varies else _slice_axes(call, data)[0].tolist()
+
+
+def slice_window(call: Call, data: Value, *corners: Value) -> Window:
+    """The window that `SliceArguments`, or an anchor and a shape as inputs, ask for. It may leave the image."""
+    axes = _slice_axes(call, data)
     chosen = np.arange(call.size)[:, None], axes
     extents, lengths = data.shapes[chosen], (axes.shape[1],)
 

@@ -11,6 +11,7 @@ import torch
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
+from headrace.pipeline.pipeline import scheduler_of
 from headrace.pipeline.sources import Cursor, Epochs
 from headrace.readers.order import RecordOrder
 
@@ -82,12 +83,12 @@ class BaseIterator:
             steps = partial(_steps, self._orders, self._policy, self.batch_size)
             self._epochs = [Epochs(order, steps, self._policy is LastBatchPolicy.PARTIAL) for order in self._orders]
             # A pipeline that an earlier iterator used goes on to new epochs.
-            cursors = (pipe.scheduler.cursor for pipe in self._pipes)
+            cursors = (scheduler_of(pipe).cursor for pipe in self._pipes)
             self._epoch = max(cursor.epoch + (cursor.position > 0) for cursor in cursors)
         self._align()
         if prepare_first_batch and not (self._orders and len(self) == 0):
             for pipe in self._pipes:
-                pipe.scheduler.prefetch()
+                scheduler_of(pipe).prefetch()
 
     def _check(self, reader_name: str | None) -> None:
         if len({pipe.max_batch_size for pipe in self._pipes}) != 1 or len(set(self._pipes)) < len(self._pipes):
@@ -95,7 +96,7 @@ class BaseIterator:
         if len(set(self.output_map)) < len(self.output_map):
             raise ArgumentError(f"output_map={self.output_map} repeats a name")
         for pipe in self._pipes:
-            if (count := len(pipe.scheduler.graph.outputs)) != len(self.output_map):
+            if (count := len(scheduler_of(pipe).graph.outputs)) != len(self.output_map):
                 raise ArgumentError(f"output_map={self.output_map} does not name the pipeline's {count} outputs")
         if self._size == 0:
             raise ArgumentError("size must not be 0")
@@ -105,21 +106,21 @@ class BaseIterator:
     def _find_orders(self, reader_name: str | None) -> list[RecordOrder]:
         """The reader that leads each pipeline's epochs. With `size`, that is one whose epoch is that long, if any."""
         if reader_name:
-            orders = [pipe.reader(reader_name) for pipe in self._pipes]
+            orders = [scheduler_of(pipe).order(reader_name) for pipe in self._pipes]
             if len({(order.records, order.sharding.num_shards) for order in orders}) > 1:
                 raise ArgumentError(f"the readers named {reader_name!r} differ in their length or num_shards")
             return orders
         share = self._size / len(self._pipes)
-        for readers in zip(*(pipe.scheduler.readers.values() for pipe in self._pipes)):
+        for readers in zip(*(scheduler_of(pipe).readers.values() for pipe in self._pipes)):
             if all(reader.order.shortest_shard <= share <= reader.order.longest_shard for reader in readers):
                 return [reader.order for reader in readers]
         return []
 
     def _align(self) -> None:
         for pipe, epochs in zip(self._pipes, self._epochs):
-            cursor = pipe.scheduler.cursor
+            cursor = scheduler_of(pipe).cursor
             if (wanted := Cursor(cursor.count, self._epoch, 0, epochs)) != cursor:
-                pipe.scheduler.restart(wanted)
+                scheduler_of(pipe).restart(wanted)
 
     @property
     def size(self) -> int:
@@ -150,7 +151,7 @@ class BaseIterator:
         self._epoch += bool(self._orders)
         self._align()
         for pipe in self._pipes:
-            pipe.scheduler.reset_sources(rewind=not self._ended and (self._size < 0 or self._step < len(self)))
+            scheduler_of(pipe).reset_sources(rewind=not self._ended and (self._size < 0 or self._step < len(self)))
         self._step, self._ended = 0, False
 
     def __iter__(self) -> "_Pass":

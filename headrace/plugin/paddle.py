@@ -9,6 +9,7 @@ import paddle
 import torch
 
 from headrace.pipeline import Pipeline
+from headrace.pipeline.pipeline import scheduler_of
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 
 __all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy"]
@@ -31,7 +32,7 @@ class DALIGenericIterator(BaseIterator):
 
     @contextlib.contextmanager
     def _consuming(self, pipe: Pipeline) -> Iterator[None]:
-        device = pipe.scheduler.device
+        device = scheduler_of(pipe).device
         if device and device.place.type == "cuda" and paddle.is_compiled_with_cuda():
             # torch's allocator must know of Paddle's stream, or it could reuse a batch that Paddle is still reading.
             handle = paddle.device.cuda.current_stream(device.place.index).cuda_stream

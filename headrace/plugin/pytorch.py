@@ -3,10 +3,11 @@
 from types import SimpleNamespace
 
 from headrace.fn import torch_python_function
+from headrace.ops import TorchPythonFunction
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 
-__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "fn"]
-fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps it here.
+__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "TorchPythonFunction", "fn"]
+fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps these two here.
 
 
 class DALIGenericIterator(BaseIterator):

@@ -1,0 +1,28 @@
+"""DALI's old names, and what they mean now."""
+
+from typing import Any
+
+# A class in `ops`, and its path in `fn` with any other defaults. `fn` has each too, as `caffe_reader` and so on.
+OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
+    "CaffeReader": ("readers.caffe", {}),
+    "CoinFlip": ("random.coin_flip", {}),
+    "FileReader": ("readers.file", {}),
+    "HostDecoder": ("decoders.image", {}),
+    "HostDecoderCrop": ("decoders.image_crop", {}),
+    "HostDecoderRandomCrop": ("decoders.image_random_crop", {}),
+    "HostDecoderSlice": ("decoders.image_slice", {}),
+    "ImageDecoder": ("decoders.image", {}),
+    "ImageDecoderCrop": ("decoders.image_crop", {}),
+    "ImageDecoderRandomCrop": ("decoders.image_random_crop", {}),
+    "ImageDecoderSlice": ("decoders.image_slice", {}),
+    "NewCropMirrorNormalize": ("crop_mirror_normalize", {}),
+    "NormalDistribution": ("random.normal", {}),
+    "Uniform": ("random.uniform", {}),
+    "nvJPEGDecoder": ("decoders.image", {"device": "mixed"}),
+    "nvJPEGDecoderCrop": ("decoders.image_crop", {"device": "mixed"}),
+    "nvJPEGDecoderRandomCrop": ("decoders.image_random_crop", {"device": "mixed"}),
+    "nvJPEGDecoderSlice": ("decoders.image_slice", {"device": "mixed"}),
+}
+
+# An argument, and its present name, or None if it has no effect.
+ARGUMENTS = {"output_dtype": "dtype", "image_type": None}
