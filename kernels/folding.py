@@ -4,13 +4,13 @@ Neighbouring outputs read neighbouring elements, which suits both devices. Any r
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from headrace import types
-from headrace.compiling import address_of, call_native, compiled
+from headrace.compiling import address_of, call_native, compiled, inlined
 from headrace.kernels import routines, table
 from headrace.kernels.expression import load, stored, tensor
 from headrace.kernels.language import jit, tl
@@ -28,6 +28,8 @@ _SQUARES, _MIN, _MAX, _OUT, _SOURCE, _WIDTH, _LENGTH, _IDENTITY = map(
 )
 _RUN = 1024  # outputs at a time, which stay in the CPU's cache
 _PIECES = 4  # for each load and store of them
+_START, _ONE, _SEVERAL, _HALVE, _LAST = range(5)  # the CPU's loops
+_WORDS = 8  # for their arguments
 
 
 @jit
@@ -67,43 +69,62 @@ def fold(
     tl.store(out + tl.load(row + _OUT) + (y * width + x), total, mask=live)
 
 
+@inlined
+def _add_pieces(loops: Array, words: Array, at: int, itemsize: int, rest: int, run: int, downwards: bool) -> None:
+    """Start `run` totals, and add the `rest` elements from `at` on. `words` has the totals and the steps."""
+    call_native(loops[_START], (address_of(words), run))
+    while rest > 0:
+        words[2], several = at, (_PIECES - 1) * words[4] + (1 if downwards else run) <= rest
+        call_native(loops[_SEVERAL if several else _ONE], (address_of(words), run if downwards else min(run, rest)))
+        step = words[4] * (_PIECES if several else 1)
+        at, rest = at + itemsize * step, rest - step
+
+
 @compiled
 def _fold(rows: Array, out: int, size: int, source: int, itemsize: int, loops: Array, words: Array) -> None:
-    """The loops' arguments are the totals and their step, the values and their step, and the step between pieces."""
+    """A loop's arguments are the totals and their step, the values and their step, and the step between pieces."""
     for sample in range(len(rows)):
         height, width, length = rows[sample, table.HEIGHT], rows[sample, table.WIDTH], rows[sample, LENGTH]
-        downwards = width < 16 and height > width and length < 64 * width  # Short rows make short loops.
+        first, target = source + itemsize * rows[sample, routines.SOURCE], out + size * rows[sample, table.OUT]
+        downwards = width < 16 and height > width and length < 32 * width  # Short rows would make short loops.
+        wide = width
+        while not downwards and 0 < 2 * wide <= min(_RUN // 2, length // _PIECES):
+            wide *= 2
         count, others = (height, width) if downwards else (width, height)
-        words[1], words[3], words[4] = (width, length, width) if downwards else (1, 1, width)
         for start in range(0, count, _RUN):
             for other in range(others):
                 y, x = (start, other) if downwards else (other, start)
-                words[0] = out + size * (rows[sample, table.OUT] + y * width + x)
-                words[2], run = address_of(rows[sample, IDENTITY:]), min(_RUN, count - start)
-                call_native(loops[0], (address_of(words), run))
-                while x < length:
-                    words[2] = source + itemsize * (rows[sample, routines.SOURCE] + y * length + x)
-                    several = x + (_PIECES - 1) * width + (1 if downwards else run) <= length
-                    call_native(loops[1 + several], (address_of(words), run if downwards else min(run, length - x)))
-                    x += width * (_PIECES if several else 1)
+                totals, values = target + size * (y * width + x), first + itemsize * (y * length + x)
+                words[1], words[3], words[4] = (width, length, width) if downwards else (1, 1, wide)
+                words[0] = totals if wide == width else address_of(words[_WORDS:])
+                run = min(_RUN, count - start) if wide == width else wide
+                _add_pieces(loops, words, values, itemsize, length - x, run, downwards)
+                while wide > width < run:  # Halve the wide totals, the last time into the output.
+                    run //= 2
+                    words[2], words[4] = words[0] + size * run, totals if run == width else words[0]
+                    call_native(loops[_LAST if run == width else _HALVE], (address_of(words), run))
 
 
 @dataclass(frozen=True)
 class Fold(Routine):
     kind: int
 
-    def table(self, height: Array, length: Array, width: Array) -> Array:
+    @property
+    def identity(self) -> Array:
+        """What a total starts as, in eight bytes."""
         limits: Any = np.finfo(self.dtype.storage) if self.dtype.is_float else np.iinfo(self.dtype.storage)
-        word = np.zeros(8, np.uint8)
-        word.view(self.dtype.storage)[0] = {MIN: limits.max, MAX: limits.min}.get(self.kind, 0)
-        return routines.table_of(height, width, length, word.view(np.int64).repeat(len(width)))
+        return np.full(
+            8 // self.dtype.storage.itemsize, {MIN: limits.max, MAX: limits.min}.get(self.kind, 0), limits.dtype
+        )
+
+    def table(self, height: Array, length: Array, width: Array) -> Array:
+        return routines.table_of(height, width, length, self.identity.view(np.int64).repeat(len(width)))
 
     def run(self, rows: Array, out: int, source: int) -> None:
         with routines.compiling:
             loops = _loops(self)
-        _fold(
-            rows, out, self.dtype.storage.itemsize, source, self.source.storage.itemsize, loops, np.empty(5, np.int64)
-        )
+        words = np.empty(_WORDS + _RUN, np.int64)
+        _fold(rows, out, self.dtype.storage.itemsize, source, self.source.storage.itemsize, loops, words)
 
     def kernel(self) -> tuple[Any, ...]:
         return fold, self.kind
@@ -111,22 +132,26 @@ class Fold(Routine):
 
 @cache
 def _loops(fold: Fold) -> Array:
-    """The addresses of loops that start the totals, and that add one piece or several."""
-    combined, kept = Translator()(_combined), in_memory(fold.dtype)
+    combined, kept, own = Translator()(_combined), in_memory(fold.dtype), in_memory(fold.source)
 
-    def start(index: Any, totals: Any, step: Any, identity: Any, *_: Any) -> list[tensor]:
-        return [stored(totals + index * step, load(identity))]
+    def start(index: Any, totals: Any, step: Any, *_: Any) -> list[tensor]:
+        return [stored(totals + index * step, fold.identity[0])]
 
-    def adding(pieces: int) -> Any:
-        def body(index: Any, totals: Any, step: Any, values: Any, stride: Any, apart: Any) -> list[tensor]:
-            total = load(totals + index * step)
-            for piece in range(pieces):
-                total = combined(total, load(values + (index * stride + piece * apart)), fold.kind)
-            return [stored(totals + index * step, total)]
+    def add(pieces: int, index: Any, totals: Any, step: Any, values: Any, stride: Any, apart: Any) -> list[tensor]:
+        total = load(totals + index * step)
+        for piece in range(pieces):
+            total = combined(total, load(values + (index * stride + piece * apart)), fold.kind)
+        return [stored(totals + index * step, total)]
 
-        return compile_loop(body, [kept, None, in_memory(fold.source), None, None])
+    def halve(index: Any, totals: Any, _: Any, upper: Any, __: Any, out: Any = None) -> list[tensor]:
+        total = combined(load(totals + index), load(upper + index), SUM if fold.kind == SQUARES else fold.kind)
+        return [stored((out or totals) + index, total)]
 
-    loops = compile_loop(start, [kept, None, kept, None, None]), adding(1), adding(_PIECES)
+    loops = [
+        compile_loop(start, [kept, None]),
+        *(compile_loop(partial(add, pieces), [kept, None, own, None, None]) for pieces in (1, _PIECES)),
+        *(compile_loop(halve, [kept, None, kept, None, *out]) for out in ([], [kept])),
+    ]
     return np.array([loop.address for loop in loops])
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from headrace import types
@@ -24,6 +24,7 @@ class Read:
     filters: int = 0
     anywhere: bool = False
     transposed: bool = False
+    repeats: bool = False  # whether it is the same all along x
     columns = table.READ_COLUMNS
 
     @property
@@ -67,7 +68,7 @@ class Apply:
 Instruction = Read | Parameter | Position | Apply
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     """All that is fixed when a kernel is compiled. The last instruction's result is stored."""
 
@@ -75,6 +76,12 @@ class Program:
     dtype: DALIDataType
     channels: int
     pitch: int | None  # the output's stride along x, if it is the same for every plane
+
+    @classmethod
+    @lru_cache(maxsize=256)
+    def of(cls, *fields: Any) -> "Program":
+        """The one instance with these fields, which has worked out the rest already."""
+        return cls(*fields)
 
     @cached_property
     def lanes(self) -> int:

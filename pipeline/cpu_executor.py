@@ -20,7 +20,8 @@ from headrace.pipeline.plan import Compute, Decode, Plan
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
 _SCRATCH = 2**26  # bytes between steps, for all threads together, unless single samples are larger
-_WORTH_A_THREAD = 2**17  # bytes of pixels
+_WORTH_WAKING, _WORTH_A_THREAD = 2**19, 2**22  # bytes of pixels, read and written
+_DECODING = 32  # what a decoded byte costs, against those
 _WORTH_WAITING = 2**22  # bytes copied
 
 
@@ -70,12 +71,14 @@ class CpuExecutor:
         costs = np.sum([step.out.bounds * step.out.itemsize for step in steps], axis=0)
         for_memory = -(-sum(buffer.size for buffer in passing) // _SCRATCH) * self.threads
         reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
-        count = min(max(for_memory, self.threads), (costs[-1] + reads) // _WORTH_A_THREAD + 1)
+        decodes = any(isinstance(step, Decode) for step in steps)
+        load = (costs[-1] + reads) * (_DECODING if decodes else 1)
         work = partial(self._run, steps, passing, ledger, perf_counter())
-        if count > 1 or any(isinstance(step, Decode) for step in steps):
-            return [self.workers.submit(work, *run) for run in _runs(costs, count)]
-        work(0, len(costs) - 1)  # A worker would take longer to wake, and may be busy with the batch before.
-        return []
+        if load < _WORTH_WAKING and not decodes:  # A worker may also be busy with the batch before.
+            work(0, len(costs) - 1)
+            return []
+        count = min(max(for_memory, self.threads), load // _WORTH_A_THREAD + 1)
+        return [self.workers.submit(work, *run) for run in _runs(costs, count)]
 
     @property
     def held(self) -> int:

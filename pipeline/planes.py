@@ -79,7 +79,7 @@ class Planes:
         after_x = list(range(self._x + 1, rank)) if self._x != _NONE else []
         pitch = 1 if not after_x else channels if after_x == [self._channel] else None
         instructions = tuple(map(self._instruction, fusion.operations))
-        self.program = program.Program(instructions, fusion.root.dtype, channels, pitch)
+        self.program = program.Program.of(instructions, fusion.root.dtype, channels, pitch)
         columns = self.program.columns
         self.rows = np.zeros((self.bounds[-1], columns[-1]), np.int64)
         self._write_head(out_offsets)
@@ -182,8 +182,8 @@ class Planes:
 
     def _instruction(self, operation: Operation) -> program.Instruction:
         match operation:
-            case Load(source, _, None):
-                return program.Read(source.dtype)
+            case Load(source, window, None):
+                return program.Read(source.dtype, repeats=self._x == _NONE or not window.step[:, self._x].any())
             case Load(source, _, Sampler(_, taps, filters, transposed)):
                 return program.Read(source.dtype, filters, taps is None, transposed)
             case Parameter(values, axis):

@@ -33,6 +33,10 @@ class Intake:
     error: Exception | None = None
     ledger: Ledger = field(default_factory=Ledger)
 
+    def __post_init__(self) -> None:
+        if self.error and self.is_end:  # Its traceback would hold a dropped pipeline in a cycle.
+            self.error.__traceback__ = None
+
     @property
     def is_end(self) -> bool:
         return isinstance(self.error, StopIteration)

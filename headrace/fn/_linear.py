@@ -8,7 +8,7 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Definition, Planner, operator
-from headrace.fn.reductions import AxesArguments, chosen_axes, counts_along, moments
+from headrace.fn.reductions import Along, AxesArguments, chosen_axes
 from headrace.kernels import stages
 from headrace.kernels.language import tl
 from headrace.kernels.stage import Stage
@@ -59,10 +59,8 @@ def normalize(
             _check_statistic(name, value, data)
         options = {"epsilon": np.float64(epsilon), "scale": np.float64(scale)}
         if len(known) < 2:
-            axes = _normalized_axes(call, data, values)
-            sums, counts = (
-                _over_the_batch(call, data, axes) if batch else (moments(data, axes), counts_along(data, axes))
-            )
+            along = Along(data, _normalized_axes(call, data, values))
+            sums, counts = _over_the_batch(call, along) if batch else (along.moments(), along.counts)
             if "mean" not in known:
                 known["mean"] = apply(stages.quotient, types.FLOAT64, value=sums["total"], divisor=counts)
         if "stddev" in known:
@@ -111,9 +109,10 @@ def _from_stddev(stddev: Value, options: dict[str, Any]) -> Value:
     return factor if isinstance(stddev, Batch) and not stddev.rank else in_order(factor, _STATISTIC)
 
 
-def _over_the_batch(call: Call, data: Value, axes: list[int]) -> tuple[dict[str, Value], Array]:
+def _over_the_batch(call: Call, along: Along) -> tuple[dict[str, Value], Array]:
     """This ends a phase, since the samples of one are independent."""
-    sums = moments(call.in_memory(data), axes)
+    data = call.in_memory(along.data)
+    sums = Along(data, along.axes).moments()
     shapes = sums["total"].shapes
     require(
         shapes == shapes[0],
@@ -122,7 +121,7 @@ def _over_the_batch(call: Call, data: Value, axes: list[int]) -> tuple[dict[str,
     for name, value in sums.items():
         own = call.on_host(value).packed().data.reshape(call.size, *shapes[0])
         sums[name] = primitives.constant(np.array(own.sum(axis=0, dtype=np.float64)), call.size)
-    return sums, np.full(call.size, counts_along(data, axes).sum())
+    return sums, np.full(call.size, along.counts.sum())
 
 
 @operator()

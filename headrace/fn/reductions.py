@@ -1,7 +1,7 @@
 """Statistics of each sample, along some axes or all."""
 
 from collections.abc import Callable, Sequence
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -49,19 +49,30 @@ def chosen_axes(call: Call, data: Value) -> list[int]:
     return sorted(found)
 
 
-def counts_along(data: Value, axes: list[int]) -> Array:
-    return data.shapes[:, axes].prod(axis=1, dtype=np.float64)
+class Along(NamedTuple):
+    """A batch, and the axes to reduce."""
+
+    data: Value
+    axes: list[int]
+    keep: bool = True
+
+    @property
+    def counts(self) -> Array:
+        return self.data.shapes[:, self.axes].prod(axis=1, dtype=np.float64)
+
+    def reduce(self, kind: int, exact: bool = False) -> Value:
+        """Sums of integers are exact if int64 must hold them, or if asked."""
+        exact |= self.data.dtype.storage.itemsize <= (2 if kind == SQUARES else 4)
+        return reduce(self.data, self.axes, kind, exact, self.keep)
+
+    def moments(self) -> dict[str, Value]:
+        return {"total": self.reduce(SUM), "squares": self.reduce(SQUARES)}
 
 
 def _planner(compute: Callable[..., Value]) -> Planner:
-    def plan(call: Call, data: Value, *others: Value) -> Value:
-        result = compute(data, axes := chosen_axes(call, data), *others)
-        if call.option("keep_dims"):
-            return result
-        kept = [axis for axis in range(data.rank) if axis not in axes]
-        return reshape(result, result.shapes[:, kept], "".join(data.layout[axis : axis + 1] for axis in kept))
-
-    return plan
+    return lambda call, data, *rest: compute(
+        Along(data, chosen_axes(call, data), call.option("keep_dims", False)), *rest
+    )
 
 
 @operator()
@@ -71,10 +82,11 @@ def sum(data: DataNode, /, *, dtype: DALIDataType | None = None, **arguments: Un
     >>> totals = fn.reductions.sum(images, axis_names="HW")
     """
 
-    def compute(data: Value, axes: list[int]) -> Value:
+    def compute(along: Along) -> Value:
+        data = along.data
         usual = data.dtype if data.dtype.is_float else types.INT64 if data.dtype.storage.kind == "i" else types.UINT64
         to = usual if dtype is None else dtype
-        total = reduce(data, axes, SUM, exact=not to.is_float or data.dtype.storage.itemsize < 8)
+        total = along.reduce(SUM, exact=not to.is_float)
         return convert(total, to) if total.dtype.is_float or total.dtype is to else apply(stages.keep, to, value=total)
 
     return _planner(compute)
@@ -86,7 +98,7 @@ def min(data: DataNode, /, **arguments: Unpack[ReductionArguments]) -> Planner:
 
     >>> darkest = fn.reductions.min(images)
     """
-    return _planner(lambda data, axes: convert(reduce(data, axes, MIN), data.dtype))
+    return _planner(lambda along: convert(along.reduce(MIN), along.data.dtype))
 
 
 @operator()
@@ -95,30 +107,21 @@ def max(data: DataNode, /, **arguments: Unpack[ReductionArguments]) -> Planner:
 
     >>> brightest = fn.reductions.max(images, axes=-1, keep_dims=True)
     """
-    return _planner(lambda data, axes: convert(reduce(data, axes, MAX), data.dtype))
+    return _planner(lambda along: convert(along.reduce(MAX), along.data.dtype))
 
 
-def real_type(data: Value) -> DALIDataType:
+def _real_type(data: Value) -> DALIDataType:
     return types.FLOAT64 if data.dtype is types.FLOAT64 else types.FLOAT
 
 
 def _average(kind: int, root: bool, dtype: DALIDataType | None) -> Planner:
-    def compute(data: Value, axes: list[int]) -> Value:
-        to, total = real_type(data) if dtype is None else dtype, reduce(data, axes, kind, exact=_fits(data, kind))
-        result = apply(stages.quotient, types.FLOAT64, value=total, divisor=counts_along(data, axes))
+    def compute(along: Along) -> Value:
+        to, total = _real_type(along.data) if dtype is None else dtype, along.reduce(kind)
+        result = apply(stages.quotient, types.FLOAT64, value=total, divisor=along.counts)
         result = apply(stages.root, types.FLOAT64, value=result) if root else result
         return convert(result if to.is_float else apply(stages.truncate, types.FLOAT64, value=result), to)
 
     return _planner(compute)
-
-
-def _fits(data: Value, kind: int) -> bool:
-    """Whether int64 holds any total."""
-    return data.dtype.storage.itemsize <= (2 if kind == SQUARES else 4)
-
-
-def moments(data: Value, axes: list[int]) -> dict[str, Value]:
-    return {name: reduce(data, axes, kind, _fits(data, kind)) for name, kind in (("total", SUM), ("squares", SQUARES))}
 
 
 @operator()
@@ -151,8 +154,8 @@ def rms(data: DataNode, /, *, dtype: DALIDataType | None = None, **arguments: Un
 
 
 def _spread(root: bool, ddof: int, dtype: DALIDataType | None) -> Planner:
-    def compute(data: Value, axes: list[int], centre: Value) -> Value:
-        sums, counts = moments(data, axes), counts_along(data, axes)
+    def compute(along: Along, centre: Value) -> Value:
+        data, sums, counts = along.data, along.moments(), along.counts
         shapes, sizes = sums["total"].shapes, centre.shapes.prod(axis=1)
         require(
             (sizes == 1) | (sizes == shapes.prod(axis=1)),
@@ -164,7 +167,7 @@ def _spread(root: bool, ddof: int, dtype: DALIDataType | None) -> Planner:
         result = broadcast(stages.deviations, types.FLOAT64, data.on_gpu, **sums, mean=centre, count=counts)
         result = apply(stages.quotient, types.FLOAT64, value=result, divisor=np.maximum(counts - ddof, 0))
         result = apply(stages.root, types.FLOAT64, value=result) if root else result
-        return convert(result, real_type(data) if dtype is None else dtype)
+        return convert(result, _real_type(data) if dtype is None else dtype)
 
     return _planner(compute)
 

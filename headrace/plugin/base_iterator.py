@@ -194,8 +194,11 @@ class BaseIterator:
             except Exception as error:
                 errors.append(error)
         self._step += 1
-        if errors:
-            raise min(errors, key=lambda error: isinstance(error, StopIteration))
+        try:
+            if errors:
+                raise min(errors, key=lambda error: isinstance(error, StopIteration))
+        finally:
+            errors.clear()  # Through their tracebacks, they would hold the pipelines in a cycle.
         return outputs
 
     @staticmethod
