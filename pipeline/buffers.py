@@ -26,6 +26,7 @@ class Buffer:
     kept: bool = False  # whether it outlives the steps on its own device; if not, it may exist a few samples at a time
     data: Any = None
     ready: Any = None  # for a tensor that was made elsewhere, the event after which it may be read
+    origin: int | None = None  # as in `Batch`
 
     @property
     def itemsize(self) -> int:

@@ -14,9 +14,10 @@ from headrace import types
 from headrace.compiling import read_only
 from headrace.errors import ArgumentError, FunctionError, HeadraceError, SampleError, require
 from headrace.pipeline import primitives
-from headrace.pipeline.executor import Executor, Running, download
+from headrace.pipeline.executor import Executor, download
 from headrace.pipeline.graph import DataNode, Graph, Operator, ancestors
 from headrace.pipeline.ledger import Ledger, Note
+from headrace.pipeline.plan import Plan
 from headrace.pipeline.sources import Selection
 from headrace.pipeline.values import Batch, Uploaded, Value, current_operator
 from headrace.readers import keys
@@ -28,7 +29,8 @@ from headrace.types import Array
 MAX_SAMPLE_SIZE = 2**31 - 2**16  # elements; within a sample, GPU kernels count in 32 bits
 
 
-def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Running:
+def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Plan:
+    """Run every phase but the last."""
     values: dict[Operator, Sequence[Value]] = {}
     for operator in graph.operators:
         call = Call(operator, graph.seeds.get(operator, 0), selection, executor, values, ledger)
@@ -44,7 +46,7 @@ def start_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bo
         except (ArgumentError, FunctionError) as error:
             raise operator.error(type(error), error) from error.__cause__
         values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
-    return executor.start([values[node.operator][node.index] for node in graph.outputs], ledger, last=True)
+    return executor.plan([values[node.operator][node.index] for node in graph.outputs], last=True)
 
 
 def check_size(shapes: Array) -> None:
@@ -91,10 +93,12 @@ class Call:
 
     def in_memory(self, value: Value) -> Batch:
         """A value's elements, on its device. If they are not computed yet, this ends a phase."""
+        self.operator.varies = True
         if isinstance(value, Batch):
             return value
         if value.result is None:
             (value.result,) = self._phase([value])
+            value.result.maker = value.maker
         return value.result
 
     def on_host(self, value: Value) -> Batch:
@@ -107,7 +111,7 @@ class Call:
         return batch
 
     def _phase(self, values: Sequence[Value]) -> list[Batch]:
-        running = self._executor.start(values, self.ledger)
+        running = self._executor.start(self._executor.plan(values), self.ledger)
         current_operator.set(self.operator)
         with self.ledger.waiting("plan"):
             return running.result()
@@ -120,6 +124,7 @@ class Call:
 
     def outside(self, work: Callable[[], list[Batch]]) -> list[Batch]:
         """Make this operator's outputs by the user's own code, on the compute stream if there is one."""
+        self.operator.varies = True
         with self.ledger.working("functions"):
             batches: list[Batch] = self.device.compute.call(work) if self.device else work()
         self.ledger.phases.append(
@@ -178,6 +183,7 @@ class Call:
 
     def keys(self, stream: int = 0) -> Array:
         """A random uint64 for each sample. It depends on the seed and that sample's place alone."""
+        self.operator.varies = True
         return keys.combine(self._seed, stream, self.selection.keys)
 
     def uniform(self, counts: Array | int, stream: int = 0) -> Array:

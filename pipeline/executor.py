@@ -53,8 +53,8 @@ class Executor:
 
             self._gpu = GpuExecutor(device, self._cpu)
 
-    def start(self, values: Sequence[Value], ledger: Ledger, last: bool = False) -> Running:
-        """Compute `values`, perhaps as a batch's `last` phase. Only work that the GPU's steps need is waited for."""
+    def plan(self, values: Sequence[Value], last: bool = False) -> Plan:
+        """How to compute `values`, perhaps as a batch's `last` phase."""
         current_operator.set(None)
         roots: list[Value] = []
         given: list[Any] = []  # the memory that goes to the user as it is
@@ -69,7 +69,10 @@ class Executor:
             else:
                 shared, value = value.on_gpu, replace(value, exclusive=False)
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
-        plan = Plan(roots)
+        return Plan.of(roots)
+
+    def start(self, plan: Plan, ledger: Ledger) -> Running:
+        """Only work that the GPU's steps depend on is waited for."""
         ledger.phases.append(plan.notes)
         tasks = self._cpu.start(plan, ledger)
         ready: Event | None = None
@@ -78,15 +81,19 @@ class Executor:
             with ledger.waiting("upload"):
                 finish(tasks)
             ready, checks = self._gpu.start(plan, ledger)
-        batches = plan.results()
-        for place, (batch, root) in enumerate(zip(batches, roots)):
-            if batch is not root:
+        batches, written = [], {step.out for step in plan.steps}
+        for result, buffer in plan.results:
+            batch = Batch(result.shapes, result.dtype, result.layout, result.on_gpu, buffer.data, result.offsets)
+            if buffer in written:
                 batch.ready = ready if batch.on_gpu else None
             elif not batch.on_gpu:
-                batches[place] = batch.packed(None if batch.exclusive else self.allocate)
+                batch = batch.packed(None if result.exclusive else self.allocate)
             elif ready and self.device:  # This phase's kernels may be reading it.
-                self.device.compute.wait(batch.ready)
+                self.device.compute.wait(buffer.ready)
                 batch.ready = self.device.compute.record()
+            else:
+                batch.ready = buffer.ready
+            batches.append(batch)
         decodes = (step for step in plan.steps if isinstance(step, Decode))
         seekers = [(step.regions.seeker, step.value.blame) for step in decodes if step.regions.seeker]
         return Running(batches, tasks, checks, seekers)

@@ -120,4 +120,4 @@ class GpuExecutor:
 
 
 def _host_arrays(step: Upload | Compute) -> list[Array]:
-    return [step.source.data] if isinstance(step, Upload) else [step.rows, gpu.blocks_of(step.rows)]
+    return [step.sources[0].data] if isinstance(step, Upload) else [step.rows, gpu.blocks_of(step.rows)]

@@ -36,6 +36,7 @@ class Operator:
     inputs: tuple["DataNode", ...] = ()
     arguments: dict[str, Any] = field(default_factory=dict)  # those that were given: constants or nodes
     source: Any = None  # for a reader or an external source, what the pipeline opens when it is built
+    varies: bool = field(default=False, init=False)  # set once its plan has depended on more than shapes and types
     line: str = field(default_factory=user_line)
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 

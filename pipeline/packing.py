@@ -1,5 +1,6 @@
 """Turns the user's arrays and tensors into batches."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,8 +31,8 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
     layout = data.layout() if isinstance(data, TensorList) else ""
     # Either way, the pieces follow one another in the batch.
     if isinstance(data, list | tuple | TensorList):
-        pieces = [_as_array(sample) for sample in data]
-        shapes = [tuple(piece.shape) for piece in pieces]
+        pieces = [sample if type(sample) is np.ndarray else _as_array(sample) for sample in data]
+        shapes = [piece.shape for piece in pieces]
     else:
         pieces = [_as_array(data)]
         if not pieces[0].ndim:
@@ -42,7 +43,10 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
     dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
     if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
         raise TypeError("the samples of a batch must have the same type and the same number of axes")
-    dtype, extents = dtypes.pop(), np.array(shapes, np.int64)
+    dtype, extents = (
+        dtypes.pop(),
+        np.fromiter(itertools.chain.from_iterable(shapes), np.int64).reshape(len(shapes), len(shapes[0])),
+    )
     bounds = bounds_of(extents.prod(axis=1))
     size = int(bounds[-1]) * dtype.storage.itemsize
     if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):
@@ -52,11 +56,11 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
         stream.run(lambda: torch.cat([piece.reshape(-1) for piece in pieces], out=target))
         return Batch(extents, dtype, layout, True, flat, bounds[:-1], stream.record())
     host = allocate(size).view(dtype.storage)
-    arrays = [_on_host(piece) for piece in pieces]
+    arrays = [piece if type(piece) is np.ndarray else _on_host(piece) for piece in pieces]
     if len(arrays) == 1:
         host.reshape(arrays[0].shape)[...] = arrays[0]
     else:
-        np.concatenate([array.reshape(-1) for array in arrays], out=host)
+        np.concatenate(arrays, axis=None, out=host)
     return Batch(extents, dtype, layout, False, host, bounds[:-1])
 
 

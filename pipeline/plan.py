@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from headrace.pipeline.fusion import Fusion, Load
 from headrace.pipeline.ledger import Ledger, Note
 from headrace.pipeline.planes import Planes
 from headrace.pipeline.primitives import in_order
-from headrace.pipeline.values import Batch, Decoded, Reshaped, Staged, Swept, Uploaded, Value
+from headrace.pipeline.values import CONSTANT, Batch, Decoded, Reshaped, Staged, Swept, Uploaded, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.readers.decoding import Regions, Surface
 from headrace.readers.samples import bounds_of
@@ -50,21 +51,55 @@ class Compute:
 
 @dataclass(frozen=True, eq=False)
 class Upload:
-    source: Buffer
+    sources: list[Buffer]  # one
     out: Buffer
 
 
 Step = Decode | Compute | Upload
 
 
+@dataclass(frozen=True, eq=False)
 class Plan:
-    """`steps` are in an order that can run. Afterwards `results()` has a batch for each of `roots`."""
+    """`steps` are in an order that can run. Afterwards, each of the `results` has the data of its buffer."""
 
+    steps: list[Step]
+    results: list[tuple[Batch, Buffer]]
+    notes: list[Note]
+    unused: list[Program]  # kernels that this batch does without, but a later one may need
+
+    @classmethod
+    def of(cls, roots: Sequence[Value]) -> "Plan":
+        made = _Planning(roots)
+        return cls(made.steps, made.results(), made.notes, made.unused)
+
+    @property
+    def given(self) -> set[Buffer]:
+        """The buffers that no step writes."""
+        read = [source for step in self.steps if not isinstance(step, Decode) for source in step.sources]
+        return {*read, *(buffer for _, buffer in self.results)} - {step.out for step in self.steps}
+
+    def on(self, fed: Sequence[Batch] | None) -> "Plan":
+        """The same steps on new buffers, for other external batches of the same shapes, or to keep, for none."""
+
+        @cache
+        def fresh(buffer: Buffer) -> Buffer:
+            if buffer.origin is None or buffer.origin == CONSTANT:
+                return buffer if buffer.origin else Buffer(buffer.dtype, buffer.on_gpu, buffer.bounds, buffer.kept)
+            data, ready = (fed[buffer.origin].data, fed[buffer.origin].ready) if fed else (None, None)
+            return replace(buffer, data=data, ready=ready)
+
+        steps: list[Step] = []
+        for step in self.steps:
+            assert not isinstance(step, Decode)
+            steps.append(replace(step, sources=list(map(fresh, step.sources)), out=fresh(step.out)))
+        return Plan(steps, [(batch, fresh(buffer)) for batch, buffer in self.results], self.notes, self.unused)
+
+
+class _Planning:
     def __init__(self, roots: Sequence[Value]) -> None:
-        self.size = len(roots[0].shapes)
         self.steps: list[Step] = []
         self.notes: list[Note] = []
-        self.unused: list[Program] = []  # kernels that this batch does without, but a later one may need
+        self.unused: list[Program] = []
         self._boxes: dict[Value, tuple[Array, Array]] = {}
         self._fusions: dict[Value, Fusion] = {}
         self._sources: dict[Value, Value] = {}
@@ -82,15 +117,16 @@ class Plan:
         for value in reversed(order):
             self._placements[value] = self._place(value)
 
-    def results(self) -> list[Batch]:
-        """A root that was in memory already comes back as it is."""
-        return [root if isinstance(root, Batch) else self._result(root) for root in self._roots]
-
-    def _result(self, root: Value) -> Batch:
-        placement = self._placements[root]
-        batch = Batch(root.shapes, root.dtype, root.layout, root.on_gpu, placement.buffer.data, placement.offsets)
-        batch.maker = root.maker
-        return batch
+    def results(self) -> list[tuple[Batch, Buffer]]:
+        """With no data yet."""
+        results = []
+        for root in self._roots:
+            buffer, offsets = self._placements[root].buffer, self._placements[root].offsets
+            is_own = not isinstance(root, Batch) or root.exclusive
+            results.append(
+                (Batch(root.shapes, root.dtype, root.layout, root.on_gpu, None, offsets, exclusive=is_own), buffer)
+            )
+        return results
 
     @staticmethod
     def _dense(value: Value) -> Value:
@@ -127,12 +163,12 @@ class Plan:
         low, high = self._boxes[value]
         if isinstance(value, Batch):
             bounds = np.array([len(value.data)])
-            buffer = Buffer(value.dtype, value.on_gpu, bounds, True, value.data, value.ready)
+            buffer = Buffer(value.dtype, value.on_gpu, bounds, True, value.data, value.ready, value.origin)
             return Placement(buffer, value.offsets, dense_strides(value.shapes), np.zeros_like(low), value.shapes - 1)
         if isinstance(value, Uploaded):
             host = self._placements[self._sources[value]]
             buffer = Buffer(value.dtype, True, host.buffer.bounds, kept=value in self._roots)
-            self._add(Upload(host.buffer, buffer), "upload", value, [self._sources[value]])
+            self._add(Upload([host.buffer], buffer), "upload", value, [self._sources[value]])
             return replace(host, buffer=buffer)
         if isinstance(value, Reshaped):
             whole = self._placements[value.source]

@@ -15,6 +15,7 @@ from headrace.kernels.routines import Routine
 from headrace.kernels.stage import Stage
 from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline.values import (
+    CONSTANT,
     Anywhere,
     Batch,
     Decoded,
@@ -27,6 +28,7 @@ from headrace.pipeline.values import (
     Uploaded,
     Value,
     Viewed,
+    current_operator,
 )
 from headrace.pipeline.window import Window
 from headrace.types import Array, DALIDataType
@@ -132,6 +134,7 @@ def _as_parameter(value: Value, shapes: Array) -> Parameter | None:
     count = math.prod(shape)
     if not 1 <= count == max([1, *shape]) <= MAX_CHANNELS or (value.shapes != shape).any():
         return None
+    current_operator.get().varies |= value.origin != CONSTANT
     axis = None if count == 1 else shapes.shape[1] - value.rank + shape.index(count)
     return Parameter(value.data[value.offsets[:, None] + np.arange(count)], axis)
 
@@ -221,4 +224,5 @@ def constant(array: Array, count: int, layout: str = "") -> Batch:
     """The same contiguous array as every sample of a batch."""
     shapes = np.empty((count, array.ndim), np.int64)
     shapes[:] = array.shape
-    return Batch(shapes, types.to_dali_type(array.dtype), layout, False, array.reshape(-1), np.zeros(count, np.int64))
+    dtype, offsets = types.to_dali_type(array.dtype), np.zeros(count, np.int64)
+    return Batch(shapes, dtype, layout, False, array.reshape(-1), offsets, origin=CONSTANT)

@@ -10,16 +10,15 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from time import perf_counter
 
 from headrace.errors import ArgumentError, HeadraceError
-from headrace.pipeline.evaluation import start_batch
 from headrace.pipeline.executor import Executor, Running
 from headrace.pipeline.feeds import Feed
 from headrace.pipeline.graph import Graph, Operator
 from headrace.pipeline.ledger import Ledger, Note, labelled
-from headrace.pipeline.sources import Cursor, Reader, Selection
+from headrace.pipeline.planner import Planner
+from headrace.pipeline.sources import Cursor, Reader
 from headrace.pipeline.stats import Totals
 from headrace.pipeline.values import Batch
 from headrace.readers.order import RecordOrder
@@ -54,21 +53,6 @@ class Job:
         return self.started.result()
 
 
-def _start(
-    graph: Graph,
-    readers: dict[Operator, Reader],
-    executor: Executor,
-    fuse: bool,
-    cursor: Cursor,
-    size: int,
-    intake: Intake,
-    queued: float,
-) -> Running:
-    intake.ledger.queued("plan", queued)
-    with intake.ledger.working("plan"):
-        return start_batch(graph, Selection.at(cursor, size, readers, intake.fed), executor, fuse, intake.ledger)
-
-
 class Scheduler:
     def __init__(
         self,
@@ -84,7 +68,7 @@ class Scheduler:
         self.graph, self.readers, self.feeds, self.device = graph, readers, feeds, executor.device
         self.cursor = Cursor()  # of the batch that the user gets next
         self._executor, self._batch_size, self._depth = executor, batch_size, depth
-        self._start = partial(_start, graph, readers, executor, fuse)
+        self._start = Planner(graph, readers, executor, fuse).start
         self._setup = setup
         self.totals = Totals()
         self._last: Ledger | None = None
@@ -180,7 +164,11 @@ class Scheduler:
             cause = f"the sources of one batch gave different numbers of samples: {sorted(sizes)}"
             intake = replace(intake, error=next(iter(intake.fed)).error(ArgumentError, cause))
         size = max(sizes, default=size)
-        started = None if intake.error else self._planner.submit(self._start, cursor, size, intake, perf_counter())
+        started = (
+            None
+            if intake.error
+            else self._planner.submit(self._start, cursor, size, intake.fed, intake.ledger, perf_counter())
+        )
         return Job(intake, cursor.after(size, self._batch_size), started)
 
     def order(self, name: str) -> RecordOrder:

@@ -21,6 +21,7 @@ from headrace.readers.samples import Samples, bounds_of, copy_runs
 from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
 
+CONSTANT = -1
 current_operator: ContextVar[Any] = ContextVar("current_operator", default=None)
 
 
@@ -51,6 +52,7 @@ class Batch(Value):
     ready: Any = None  # on a GPU, the event after which `data` may be read
     checked: Array | None = None  # as in `Samples`
     exclusive: bool = False  # whether `data` is this batch's alone, so that the user may have it
+    origin: int | None = None  # its place among the external sources' batches, or `CONSTANT`, if `data` is theirs
 
     @classmethod
     def of(cls, samples: Samples) -> "Batch":

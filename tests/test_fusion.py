@@ -6,7 +6,7 @@ from headrace.kernels import gpu
 from headrace.kernels.language import tl
 from headrace.kernels.stage import Stage
 from headrace.pipeline import executor, primitives
-from headrace.pipeline.evaluation import start_batch
+from headrace.pipeline.evaluation import plan_batch
 from headrace.pipeline.graph import DataNode, Operator
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.pipeline import scheduler_of
@@ -18,8 +18,8 @@ from tests.support import INTERPRETED, as_bytes, assert_close, build, encode, pi
 
 @pytest.fixture
 def plans(monkeypatch):
-    made = []
-    monkeypatch.setattr(executor, "Plan", lambda roots: made.append(Plan(roots)) or made[-1])
+    made, make = [], Plan.of
+    monkeypatch.setattr(Plan, "of", lambda roots: made.append(make(roots)) or made[-1])
     return made
 
 
@@ -136,13 +136,39 @@ def test_a_subset_planned_again_gets_the_same_samples(database, decoder_device):
     selection = Selection.at(Cursor(count=8), 4, scheduler.readers, {})
 
     def results(selection):
-        (batch,) = start_batch(scheduler.graph, selection, engine, True, Ledger()).result()
+        (batch,) = engine.start(plan_batch(scheduler.graph, selection, engine, True, Ledger()), Ledger()).result()
         if batch.on_gpu:
             batch.ready.synchronize()
         return samples(TensorListCPU(batch))
 
     whole = results(selection)
     assert_close(results(selection.subset(np.array([3, 1]))), [whole[3], whole[1]])
+
+
+@pytest.mark.parametrize(
+    ("graph", "planned"),
+    [
+        (lambda fn, x, n: (fn.normalize(fn.flip(x) * [1, 2, 3]), fn.reshape(x, shape=[-1]), x, n, 5), 3),
+        (lambda fn, x, n: (fn.flip(x, horizontal=n),), 6),
+        (lambda fn, x, n: (x * n,), 6),
+        (lambda fn, x, n: (x + fn.random.uniform(seed=1, range=(0, 1e-9)),), 6),
+        (lambda fn, x, n: (fn.normalize(x, batch=True),), 6),
+    ],
+)
+def test_a_plan_is_used_again_only_if_it_follows_from_shapes(plans, device, graph, planned):
+    widths = [5, 5, 5, 6, 5, 5]
+    batches = [([picture(4, w, seed=i), picture(4, w, seed=i + 9)], np.int32([i % 2, i])) for i, w in enumerate(widths)]
+
+    def outputs(batches):
+        sources = lambda fn: fn.external_source(batches, num_outputs=2, layout=["HWC"])
+        pipe = build(lambda fn, _: (lambda x, n: graph(fn, x.gpu() if device == "gpu" else x, n))(*sources(fn)))
+        return [list(map(samples, results)) for results in [pipe.run() for _ in batches]]
+
+    together = outputs(batches)
+    assert min(len(plans), len(batches)) == planned
+    for batch, results in zip(batches, together):
+        for got, wanted in zip(results, outputs([batch])[0]):
+            assert_close(got, wanted, 1e-6)
 
 
 @Stage

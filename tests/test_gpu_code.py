@@ -8,7 +8,7 @@ import torch
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from headrace import extend, types
+from headrace import extend, math, types
 from headrace.pipeline import pipeline
 from headrace.pipeline.devices import InterpretedDevice
 from tests.support import INTERPRETED, as_bytes, build, python
@@ -41,6 +41,13 @@ def every_kernel(fn, _, jpegs, volumes):
         images,
         fn.water(images, interp_type=types.INTERP_LINEAR),
         everything(resized),
+        fn.rotate(volumes, angle=9, axis=(1, 2, 3), fill_value=0),
+        fn.warp_affine(images, matrix=(1, 0, 0, 0, 1, 0), interp_type=types.INTERP_NN),
+        fn.slice(images, start=(-5, -5), out_of_bounds_policy="reflect"),
+        fn.coord_transform(fn.gaussian_blur(images, sigma=1), M=2),
+        fn.normalize(images, axes=(0, 1)) + fn.reductions.max(volumes) + fn.reductions.min(images),
+        fn.reductions.std_dev(volumes, fn.reductions.mean(volumes)),
+        (images // 3 % 5 << 1) ** images + math.asinh(images) * math.cbrt(images),
         *(fn.decoders.image(jpegs, device="mixed", decoder="triton", output_type=to) for to in (types.RGB, types.GRAY)),
         fn.crop_mirror_normalize(resized, **normalized),
         fn.crop_mirror_normalize(resized, dtype=types.BFLOAT16, **normalized, **padded),
