@@ -144,6 +144,8 @@ def move_window_before_stage(fusion: Fusion, value: Value, window: Window, sampl
     if value.mixes:
         axis = window.axes.index(value.layout.index("C"))
         start, step = window.start[:, axis], window.step[:, axis]
+        if fusion.channel_axis < 0 and axis not in (fusion.sampled_axes or ()) and fusion.has_few(axis):
+            fusion.channel_axis = axis  # The output's layout need not name it.
         if axis != fusion.channel_axis or (start != start[0]).any() or (step != step[0]).any():
             return "it mixes channels, and the next kernel does not hold the same ones of each pixel together"
         last = int(value.shapes[0, window.axes[axis]]) - 1

@@ -171,6 +171,11 @@ def test_coord_transform(device, rows, columns, kind):
     assert_like_dali(graph, *batches, layout="NX", device=device, tolerance=1 if kind == "uint8" else 1e-3)
 
 
+def test_coord_transform_is_one_kernel(device):
+    pipe = build(lambda fn, _, x: fn.coord_transform(x + 1, M=[1, 2]) * 2, noise((9, 2)), layout="NX", device=device)
+    assert pipe.explain().startswith("1 kernel for")
+
+
 @pytest.mark.gpu
 def test_launches_do_not_grow_with_a_ragged_batch(monkeypatch):
     launches, launch = [], gpu.launch
