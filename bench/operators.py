@@ -114,7 +114,7 @@ def pipeline(package: str, case: Callable[[Kit], Any], data: dict[str, Any], thr
 def rate(pipe: Any, seconds: float) -> float:
     """Samples a second. The first batches fill the pools of memory, and some were prefetched."""
     for _ in range(6):
-        pipe.run()
+        batch = pipe.run()[0]
     count, start = 0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         count += len(batch := pipe.run()[0])

@@ -65,7 +65,8 @@ class CpuExecutor:
             cpu.compile_ahead(program)
         kept = [step.out for step in steps if step.out.kept]
         passing = [step.out for step in steps if not step.out.kept]
-        self.outputs.spare = max(HostPool.SPARE, sum(buffer.size for buffer in kept) * 5 // 4)
+        # Two batches may come back before the planner asks for the next.
+        self.outputs.spare = max(HostPool.SPARE, sum(buffer.size for buffer in kept) * 5 // 2)
         for buffer in kept:
             buffer.data = self.outputs.allocate(buffer.size).view(buffer.dtype.storage)
         costs = np.sum([step.out.bounds * step.out.itemsize for step in steps], axis=0)
