@@ -4,9 +4,11 @@ Both libraries take their inputs from `external_source(no_copy=True)`, and their
 """
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -84,6 +86,8 @@ CASES: dict[str, Callable[[Kit], Any]] = {
     ),
     "segmentation.random_object_bbox": lambda k: k.fn.segmentation.random_object_bbox(k.host("masks"), format="box"),
     "python_function": lambda k: k.fn.python_function(k.host("images"), function=np.invert),
+    "dl_tensor_python_function": lambda k: k.fn.dl_tensor_python_function(k.images, function=list),
+    "dump_image": lambda k: k.fn.dump_image(k.fn.crop(k.images, crop=(k.height // 4, k.width // 4))),
     "random.uniform": lambda k: k.fn.random.uniform(shape=k.half),
     "random.normal": lambda k: k.fn.random.normal(shape=k.half),
     "random.coin_flip": lambda k: k.fn.random.coin_flip(shape=k.half),
@@ -149,7 +153,7 @@ def main() -> None:
     for name in (name for name in CASES if any(part in name for part in given.only)):
         line = f"{name:32}"
         for size in SIZES:
-            with private_cache():
+            with private_cache(), tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 rounds = results[f"{name}, {size}"] = compare(name, data[size], given)
             own = [ours / theirs for ours, theirs in rounds]
             ratios.append(median(own))

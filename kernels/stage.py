@@ -5,6 +5,7 @@ Both devices compile that record, so they agree on its meaning. Built-in stages 
 
 import itertools
 import linecache
+import threading
 import traceback
 from collections.abc import Callable
 from types import CodeType
@@ -16,6 +17,7 @@ from headrace.kernels.trace import Trace
 from headrace.kernels.translation import Translator, is_authors
 
 _MOST_PATHS, _MOST_BRANCHES = 256, 32
+_translating = threading.RLock()  # Pipelines share stages, and a translation is filled in as it runs.
 
 
 class Stage:
@@ -29,7 +31,8 @@ class Stage:
     def __call__(self, arguments: dict[str, Any]) -> list[tensor]:
         """The function's results. What it cannot do raises an error that quotes its author's line."""
         try:
-            return _every_path(lambda: self._call(self.translate(self.fn), arguments), [], itertools.count(1))
+            with _translating:
+                return _every_path(lambda: self._call(self.translate(self.fn), arguments), [], itertools.count(1))
         except Exception as error:
             lines = [(at.f_code, line) for at, line in traceback.walk_tb(error.__traceback__) if is_authors(at)]
             code, line = lines[-1] if lines else (self.fn.__code__, self.fn.__code__.co_firstlineno)

@@ -56,7 +56,7 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
         stream.run(lambda: torch.cat([piece.reshape(-1) for piece in pieces], out=target))
         return Batch(extents, dtype, layout, True, flat, bounds[:-1], stream.record())
     host = allocate(size).view(dtype.storage)
-    arrays = [piece if type(piece) is np.ndarray else _on_host(piece) for piece in pieces]
+    arrays: list[Any] = [piece if type(piece) is np.ndarray else _on_host(piece) for piece in pieces]
     if len(arrays) == 1:
         host.reshape(arrays[0].shape)[...] = arrays[0]
     else:

@@ -2,6 +2,8 @@
 
 from typing import Unpack
 
+import numpy as np
+
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
@@ -9,7 +11,7 @@ from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Value
 
-_LEVELS = [b"%d " % level for level in range(256)]
+_WORDS = np.array([*(b"%d " % level for level in range(256)), b"\n"])  # NumPy pads them with zeros.
 
 
 @operator()
@@ -34,10 +36,10 @@ def dump_image(
         require((counts == 1) | (counts == 3), lambda i: f"the image has {counts[i]} channels, not 1 or 3")
         samples = call.on_host(data).samples
         for index, (height, width, channels) in enumerate(data.shapes.tolist()):
-            rows = samples[index].reshape(height, width * channels).tolist()
+            rows = np.column_stack([samples[index].reshape(height, width * channels), np.full(height, 256, np.uint16)])
             with open(f"{index}-{suffix}-0.ppm", "wb") as file:
                 file.write(b"P%d\n%d %d\n255\n" % (2 + (channels == 3), width, height))
-                file.writelines(b"".join(map(_LEVELS.__getitem__, row)) + b"\n" for row in rows)
+                file.write(_WORDS.take(rows).tobytes().translate(None, b"\0"))
         return data
 
     return plan
