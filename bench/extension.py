@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, metavar="PHOTO_FOLDER", help="default: drawn pictures")
     parser.add_argument("--batch-size", type=int, default=128)
-    parser.add_argument("--batches", type=int, default=8, help="in an epoch")
+    parser.add_argument("--batches", type=int, default=16, help="in an epoch")
     parser.add_argument("--threads", type=int, default=min(os.cpu_count() or 1, 16))
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
@@ -101,7 +101,10 @@ def main() -> None:
             if any((ours - theirs).abs().mean() > 1 for theirs in others):
                 raise SystemExit(f"{label}: headrace and DALI disagree")
             ways |= {(name, label): replace(plain, extra=partial(augment, pair, False)) for name in names}
-        rounds = [{way: time_epochs(way[0], job, False) for way, job in ways.items()} for _ in range(given.rounds)]
+        rounds, order = [], list(ways)
+        for _ in range(given.rounds):
+            rounds.append({way: time_epochs(way[0], ways[way], False) for way in order})
+            order = order[2:] + order[:2]
     for label in PAIRS:
         for epoch in ("first", "later"):
             ours = [one["headrace", label][epoch] for one in rounds]

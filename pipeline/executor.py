@@ -87,7 +87,7 @@ class Executor:
             if buffer in written:
                 batch.ready = ready if batch.on_gpu else None
             elif not batch.on_gpu:
-                batch = batch.packed(None if result.exclusive else self.allocate)
+                batch = batch.packed(None if result.exclusive else self.allocate, self.share)
             elif ready and self.device:  # This phase's kernels may be reading it.
                 self.device.compute.wait(buffer.ready)
                 batch.ready = self.device.compute.record()

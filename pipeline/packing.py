@@ -31,7 +31,7 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
     layout = data.layout() if isinstance(data, TensorList) else ""
     # Either way, the pieces follow one another in the batch.
     if isinstance(data, list | tuple | TensorList):
-        pieces = [sample if type(sample) is np.ndarray else _as_array(sample) for sample in data]
+        pieces: list[Any] = [sample if type(sample) is np.ndarray else _as_array(sample) for sample in data]
         shapes = [piece.shape for piece in pieces]
     else:
         pieces = [_as_array(data)]
@@ -43,10 +43,8 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
     dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
     if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
         raise TypeError("the samples of a batch must have the same type and the same number of axes")
-    dtype, extents = (
-        dtypes.pop(),
-        np.fromiter(itertools.chain.from_iterable(shapes), np.int64).reshape(len(shapes), len(shapes[0])),
-    )
+    dtype, numbers = dtypes.pop(), np.fromiter(itertools.chain.from_iterable(shapes), np.int64)
+    extents = numbers.reshape(len(shapes), len(shapes[0]))
     bounds = bounds_of(extents.prod(axis=1))
     size = int(bounds[-1]) * dtype.storage.itemsize
     if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):

@@ -17,7 +17,7 @@ from headrace.kernels.routines import Routine
 from headrace.kernels.stage import Stage
 from headrace.pipeline.window import Window
 from headrace.readers.decoding import Pictures, Route
-from headrace.readers.samples import Samples, bounds_of, copy_runs
+from headrace.readers.samples import Samples, Share, alone, bounds_of, copy_runs
 from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
 
@@ -72,18 +72,22 @@ class Batch(Value):
     def subset(self, samples: Array) -> "Batch":
         return replace(self, shapes=self.shapes[samples], offsets=self.offsets[samples])
 
-    def packed(self, allocate: Callable[[int], Array] | None = None) -> "Batch":
+    def packed(self, allocate: Callable[[int], Array] | None = None, share: Share = alone) -> "Batch":
         """A host batch with no gaps between its samples: a copy if there are some, or if given a way to `allocate`."""
         sizes = self.shapes.prod(axis=1)
         bounds = bounds_of(sizes)
         dense = (bounds[:-1] == self.offsets).all()
         data = self.data[: bounds[-1]]
+
+        def copy(first: int, last: int) -> None:
+            if dense:
+                data[bounds[first] : bounds[last]] = self.data[bounds[first] : bounds[last]]
+            else:
+                copy_runs(data, bounds[first:last], self.data, self.offsets[first:last], sizes[first:last])
+
         if allocate or not dense:
             data = (allocate or _allocate)(bounds[-1] * data.itemsize).view(data.dtype)
-            if dense:
-                data[:] = self.data[: bounds[-1]]
-            else:
-                copy_runs(data, bounds[:-1], self.data, self.offsets, sizes)
+            share(copy, bounds * data.itemsize)
         return replace(self, data=data, offsets=bounds[:-1], checked=None)
 
     def tensor(self, offset: int, shape: list[int]) -> torch.Tensor:

@@ -15,6 +15,11 @@ CHECKED_SPAN = 2**15
 Share = Callable[[Callable[[int, int], None], Array], None]
 
 
+def alone(work: Callable[[int, int], None], costs: Array) -> None:
+    """A `Share` with no other threads."""
+    work(0, len(costs) - 1)
+
+
 @dataclass(frozen=True)
 class Samples:
     """Sample `i` has `shapes[i]` and is contiguous from `data[offsets[i]]`. `data` may be a whole mapped file.

@@ -5,7 +5,6 @@ The index changes speed alone. A splice stands in for a file and a region, and d
 
 import itertools
 import threading
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from headrace.jpeg_layout import SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_splice
 from headrace.readers.jpeg_header import COMPONENTS, HEIGHT, KEY, MCU_HEIGHT, TABLE_PAIRS
 from headrace.readers.jpeg_index import DAMAGE, MAX_LENGTH, Entries
-from headrace.readers.samples import Samples, Share, bounds_of
+from headrace.readers.samples import Samples, Share, alone, bounds_of
 from headrace.types import Array
 
 # What a splice costs, in bytes of coded data that the decoder would get through in the same time.
@@ -52,10 +51,6 @@ def _scratch(size: int) -> Array:
     return kept
 
 
-def _alone(work: Callable[[int, int], None], costs: Array) -> None:
-    work(0, len(costs) - 1)
-
-
 class Seeker:
     """The seek indexes of one batch. Threads may `index` and `splice` different samples at once."""
 
@@ -65,7 +60,7 @@ class Seeker:
         self._found = self.cache.find(self.keys)
         self.built = np.zeros(len(headers), bool)
 
-    def index(self, samples: Array, wanted: Array, may_build: Array, share: Share = _alone) -> Array:
+    def index(self, samples: Array, wanted: Array, may_build: Array, share: Share = alone) -> Array:
         """Get the entries that are `wanted`, and those that tell of damage. Returns the samples' verdicts."""
         entries, found = self.entries, self._found
         samples_kept = samples[entries.worth_keeping[samples]]

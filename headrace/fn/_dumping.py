@@ -1,5 +1,6 @@
 """Operators for debugging."""
 
+from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -26,6 +27,7 @@ def dump_image(
     """
     if input_layout != "HWC" or "/" in suffix or "\0" in suffix:
         raise ArgumentError("input_layout must be 'HWC', and suffix must be part of a file's name")
+    folder = Path.cwd()  # Batches are prefetched, so a later change of folder would split them.
 
     def plan(call: Call, data: Value) -> Value:
         if data.dtype is not types.UINT8 or data.rank != 3 or data.layout not in ("", "HWC"):
@@ -37,7 +39,7 @@ def dump_image(
         samples = call.on_host(data).samples
         for index, (height, width, channels) in enumerate(data.shapes.tolist()):
             rows = np.column_stack([samples[index].reshape(height, width * channels), np.full(height, 256, np.uint16)])
-            with open(f"{index}-{suffix}-0.ppm", "wb") as file:
+            with open(folder / f"{index}-{suffix}-0.ppm", "wb") as file:
                 file.write(b"P%d\n%d %d\n255\n" % (2 + (channels == 3), width, height))
                 file.write(_WORDS.take(rows).tobytes().translate(None, b"\0"))
         return data
