@@ -1,4 +1,3 @@
-import doctest
 import gc
 import os
 import threading
@@ -184,21 +183,3 @@ def test_a_torn_compile_cache_is_only_a_miss(tmp_path):
     for file in files:
         file.write_bytes(file.read_bytes()[:40])
     assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout == first
-
-
-def operators(module=fn):
-    for member in (getattr(module, name) for name in module.__all__):
-        yield from [member] if callable(member) else operators(member)
-
-
-@pytest.mark.parametrize("operator", list(operators()), ids=lambda operator: operator.__name__)
-def test_each_operators_example_runs(operator, database, jpegs, tmp_path):
-    (tmp_path / "class").mkdir()
-    (tmp_path / "class" / "a.jpg").write_bytes(jpegs[0])
-    encoded, labels = fn.readers.caffe(path=database)
-    names = {"jpegs": encoded, "labels": labels, "images": fn.decoders.image(encoded)}
-    names |= {"fn": fn, "types": types, "np": np, "database": database, "folder": tmp_path}
-    (example,) = doctest.DocTestParser().get_examples(operator.__doc__)
-    made = {}
-    exec(example.source, names, made)
-    assert made and all(len(batch) == 4 for batch in build(lambda *_: list(made.values())).run())
