@@ -31,7 +31,7 @@ _RUN = 2048
 
 
 @jit
-def _mirrored(index: tl.tensor, extent: tl.tensor) -> tl.tensor:
+def mirrored(index: tl.tensor, extent: tl.tensor) -> tl.tensor:
     """The edge is not repeated, and the mirror goes back and forth as often as needed."""
     period = tl.maximum(2 * extent - 2, 1)
     index = tl.abs(index) % period
@@ -55,7 +55,7 @@ def convolve(
     line = source + tl.load(row + _SOURCE) + (at - index * stride)
     total, tap = tl.zeros(at.shape, tl.float32), 0
     while tap <= 2 * radius:
-        value = tl.load(line + _mirrored(index + tap - radius, extent) * stride, mask=live, other=0)
+        value = tl.load(line + mirrored(index + tap - radius, extent) * stride, mask=live, other=0)
         total += load_float(weights + tap) * value.to(tl.float32)
         tap += 1
     tl.store(out + tl.load(row + _OUT) + at, total, mask=live)
@@ -149,7 +149,7 @@ class Blur(Routine):
 @cache
 def _loops(source: types.DALIDataType) -> tuple[Array, int]:
     """The addresses of loops that set or add to sums of one tap or more, and of one that mirrors an axis."""
-    mirrored, as_float = map(Translator(), (_mirrored, load_float))
+    inside, as_float = map(Translator(), (mirrored, load_float))
 
     def blending(of: types.DALIDataType, adds: bool, taps: int) -> Any:
         def body(index: Any, sums: Any, weights: Any, *sources: Any) -> list[tensor]:
@@ -159,7 +159,7 @@ def _loops(source: types.DALIDataType) -> tuple[Array, int]:
         return compile_loop(body, [float32, int64, *[in_memory(of)] * taps])
 
     def mirror(index: Any, steps: Any, axis: Any) -> list[tensor]:
-        return [stored(steps + index, mirrored(index - load(axis + RADIUS), load(axis + EXTENT)) * load(axis + STRIDE))]
+        return [stored(steps + index, inside(index - load(axis + RADIUS), load(axis + EXTENT)) * load(axis + STRIDE))]
 
     def addresses(of: types.DALIDataType) -> list[int]:  # A window is odd, so its last call has one tap or three.
         return [

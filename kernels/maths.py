@@ -49,6 +49,10 @@ def _extreme(wins: Callable[[tensor, tensor], tensor]) -> Callable[[Any, Any], t
 minimum, maximum = _extreme(operator.lt), _extreme(operator.gt)
 
 
+def with_sign(x: tensor, size: tensor) -> tensor:
+    return where(x < 0, -size, size)
+
+
 def _polynomial(x: tensor, coefficients: Iterable[float]) -> tensor:
     """The lowest power comes first."""
     *lower, highest = coefficients
@@ -66,7 +70,7 @@ def _sine(x: tensor, lead: float) -> tensor:
     angle = folded * math.tau
     size = angle * _polynomial(angle * angle, ((-1) ** n / math.factorial(2 * n + 1) for n in range(7)))
     size = where((size > 1) | (folded > 0.24996), 1.0, size)  # The peak is exact, so that cos(0) changes nothing.
-    return where(turns.to(float32) < 0, -size, size)
+    return with_sign(turns.to(float32), size)
 
 
 @_for_float32
@@ -139,7 +143,7 @@ def tanh(x: Any) -> tensor:
     x = real(x)
     far = 1.0 - 2.0 / (exp(2.0 * abs(x)) + 1.0)
     near = x * _polynomial(x * x, (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835))
-    return where(abs(x) < (0.25 if x.dtype == float32 else 0.02), near, where(x < 0, -far, far))
+    return where(abs(x) < (0.25 if x.dtype == float32 else 0.02), near, with_sign(x, far))
 
 
 def atan2(y: Any, x: Any) -> tensor:
@@ -153,15 +157,11 @@ def atan2(y: Any, x: Any) -> tensor:
     angle = where(steep, angle + math.pi / 4, angle)
     angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
     angle = where(x < 0, math.pi - angle, angle)
-    return where((x != x) | (y != y), math.nan, where(y < 0, -angle, angle))
+    return where((x != x) | (y != y), math.nan, with_sign(y, angle))
 
 
 def atan(x: Any) -> tensor:
     return atan2(x, 1.0)
-
-
-def _with_sign(x: tensor, size: tensor) -> tensor:
-    return where(x < 0, -size, size)
 
 
 def _other_side(x: tensor) -> tensor:
@@ -188,7 +188,7 @@ def cbrt(x: Any) -> tensor:
     size = abs(real(x))
     root = exp2(log2(size) * (1 / 3))
     better = root + (size / (root * root) - root) * (1 / 3)
-    return _with_sign(real(x), where((size > 0) & (size < _INFINITY), better, size))
+    return with_sign(real(x), where((size > 0) & (size < _INFINITY), better, size))
 
 
 def cosh(x: Any) -> tensor:
@@ -209,7 +209,7 @@ def log1p(x: Any) -> tensor:
 def asinh(x: Any) -> tensor:
     size = abs(real(x))
     near = log1p(size + size * size / (1.0 + sqrt(1.0 + size * size)))
-    return _with_sign(real(x), where(size > 1e9, log(size) + math.log(2), near))
+    return with_sign(real(x), where(size > 1e9, log(size) + math.log(2), near))
 
 
 def acosh(x: Any) -> tensor:
@@ -219,4 +219,4 @@ def acosh(x: Any) -> tensor:
 
 def atanh(x: Any) -> tensor:
     size = abs(real(x))
-    return _with_sign(real(x), 0.5 * log1p(2.0 * size / (1.0 - size)))
+    return with_sign(real(x), 0.5 * log1p(2.0 * size / (1.0 - size)))

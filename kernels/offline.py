@@ -16,7 +16,6 @@ from headrace.kernels import gpu
 class Usage(NamedTuple):
     """Of one thread. Spills and stack are in bytes, and are slow."""
 
-    name: str
     target: str
     registers: int
     spills: int
@@ -58,4 +57,4 @@ def usage(kernel: Any) -> Usage:
         command = [triton.knobs.nvidia.ptxas.path, "-v", f"--gpu-name={target}", "kernel.ptx"]
         report = subprocess.run(command, capture_output=True, text=True, check=True, cwd=folder).stderr
     counts = (re.findall(rf"(\d+) {what}", report) for what in ("registers", "bytes spill", "bytes stack"))
-    return Usage(kernel.name, target, *(sum(map(int, found)) for found in counts))
+    return Usage(target, *(sum(map(int, found)) for found in counts))

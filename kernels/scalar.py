@@ -48,6 +48,7 @@ from headrace.kernels.maths import (
     sqrt,
     tan,
     tanh,
+    with_sign,
 )
 
 __all__ = [
@@ -150,7 +151,7 @@ def round(x: Any) -> tensor:
     """Halves go away from zero."""
     size = floor(abs(x))
     size = where(abs(x) - size >= 0.5, size + 1, size)
-    return where(x < 0, -size, size)
+    return with_sign(x, size)
 
 
 def fma(x: Any, y: Any, z: Any) -> Any:

@@ -127,9 +127,8 @@ class Call:
         self.operator.varies = True
         with self.ledger.working("functions"):
             batches: list[Batch] = self.device.compute.call(work) if self.device else work()
-        self.ledger.phases.append(
-            [Note("function", [self.operator], self.on_gpu, b.dtype, b.shapes) for b in batches[:1]]
-        )
+        for first in batches[:1]:
+            self.ledger.notes.append(Note("function", [self.operator], self.on_gpu, first.dtype, first.shapes))
         return batches
 
     def visits(self) -> Visits:

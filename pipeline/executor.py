@@ -73,7 +73,7 @@ class Executor:
 
     def start(self, plan: Plan, ledger: Ledger) -> Running:
         """Only work that the GPU's steps depend on is waited for."""
-        ledger.phases.append(plan.notes)
+        ledger.notes.extend(plan.notes)
         tasks = self._cpu.start(plan, ledger)
         ready: Event | None = None
         checks: list[Callable[[], None]] = []

@@ -7,8 +7,6 @@ import numpy as np
 from headrace.pipeline.graph import Graph, Operator
 from headrace.pipeline.ledger import Note
 
-Phases = list[list[Note]]
-
 
 class Text(str):
     """A string that a notebook or a prompt shows as it is."""
@@ -35,8 +33,7 @@ def _result(note: Note) -> str:
     return f"{made / whole:.0%} of {text}; sample 0's window is [{window}] of {tuple(note.shapes[0].tolist())}"
 
 
-def as_text(graph: Graph, phases: Phases) -> Text:
-    notes = [note for phase in phases for note in phase]
+def as_text(graph: Graph, notes: list[Note]) -> Text:
     lines = [f"read      {operator.label}" for operator in graph.operators if operator.source]
     for note in notes:
         names = " + ".join(operator.label for operator in _operators(note)) or "a copy"
@@ -55,11 +52,11 @@ _KERNEL_COLOURS = ("#ffd9a8", "#bfe5c0", "#f6c6dd", "#d9cdf5", "#f3eda3")
 _COLOURS = {"decode": "#bcdcf7", "function": "#f5c2b8"}
 
 
-def as_svg(graph: Graph, phases: Phases) -> str:
+def as_svg(graph: Graph, notes: list[Note]) -> str:
     """Operators that share a kernel share a colour."""
     captions: dict[Operator, tuple[str, str]] = {}
     kernels = 0
-    for note in (note for phase in phases for note in phase if note.kind != "upload"):
+    for note in (note for note in notes if note.kind != "upload"):
         kernels += note.kind == "kernel"
         caption = f"kernel {kernels}" if note.kind == "kernel" else note.kind
         colour = _COLOURS.get(note.kind) or _KERNEL_COLOURS[(kernels - 1) % len(_KERNEL_COLOURS)]

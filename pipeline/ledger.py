@@ -39,7 +39,7 @@ class Ledger:
     """Any thread may add to the lists."""
 
     def __init__(self) -> None:
-        self.phases: list[list[Note]] = []
+        self.notes: list[Note] = []
         self.worked: list[tuple[str, float]] = []
         self.waited: list[tuple[str, float]] = []
         self.decoded: list[tuple[str, int]] = []

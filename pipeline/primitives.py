@@ -195,6 +195,10 @@ def convert_numbers(numbers: Array, dtype: DALIDataType) -> Array:
     return rounded.clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(dtype.storage)
 
 
+def convert_parameter(parameter: Parameter, dtype: DALIDataType) -> Parameter:
+    return Parameter(convert_numbers(parameter.values, dtype), parameter.axis)
+
+
 def pad(source: Value, window: Window, axes: list[int], fill: Parameter) -> Value:
     """A `view` that shows `fill` where it leaves its source along one of `axes`."""
     result = view(source, window)

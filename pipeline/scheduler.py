@@ -111,13 +111,13 @@ class Scheduler:
             raise StopIteration
         return self._jobs[0]
 
-    def steps(self) -> list[list[Note]]:
-        """Those of the last batch, by phase. If there was none, the first is prefetched, and stays to be taken."""
+    def steps(self) -> list[Note]:
+        """Those of the last batch. If there was none, the first is prefetched, and stays to be taken."""
         if self._last:
-            return self._last.phases
+            return self._last.notes
         job = self._first_job()
         job.running()
-        return job.intake.ledger.phases
+        return job.intake.ledger.notes
 
     def memory(self) -> dict[str, int]:
         return {"batches in flight": self._batch_bytes * len(self._jobs)} | self._executor.memory()

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from headrace.errors import ArgumentError, SampleError, require
 from headrace.fn._declaration import Planner, declared
 from headrace.fn._functions import as_arrays, attempt
 from headrace.fn._parameters import Given, own_parameters
+from headrace.fn._windows import checked_layout
 from headrace.kernels.language import jit
 from headrace.kernels.stage import compile_error
 from headrace.pipeline.buffers import aligned
@@ -77,10 +78,16 @@ def kernel_op(
     return declaration
 
 
-def _with_named(function: Callable[..., Any], sample: int | None, leading: list[Any], named: dict[str, Any]) -> Any:
-    """Call one of the author's functions with those of the parameters that it names."""
-    wanted = list(inspect.signature(getattr(function, "py_func", function)).parameters)[len(leading) :]
-    return attempt(function, sample, *leading, **{name: named[name] for name in wanted if name in named})
+def _named_by(function: Callable[..., Any], leading: int, named: dict[str, Any]) -> dict[str, Any]:
+    """Those of the parameters that one of the author's functions names, after its `leading` ones."""
+    wanted = list(inspect.signature(getattr(function, "py_func", function)).parameters)[leading:]
+    return {name: named[name] for name in wanted if name in named}
+
+
+def _of_shapes(function: Callable[..., Any], values: Sequence[Value], named: dict[str, Any]) -> Any:
+    return attempt(
+        function, None, *(value.shapes.copy() for value in values), **_named_by(function, len(values), named)
+    )
 
 
 class _Kernel(NamedTuple):
@@ -98,11 +105,9 @@ class _Kernel(NamedTuple):
         named = {one.name: one.value if one.fixed else self._numbers(call, one) for one in self.given}
         shapes = self._output_shapes(inputs, named)
         layout = inputs[0].layout * (shapes.shape[1] == inputs[0].rank) if self.layout is None else self.layout
-        if layout and len(layout) != shapes.shape[1]:
-            raise ArgumentError(f"the layout {layout!r} does not suit outputs with {shapes.shape[1]} axes")
+        checked_layout(layout, shapes.shape[1])
         dtype = inputs[0].dtype if self.dtype is None else self.dtype
-        out = Batch(shapes, dtype, layout, call.on_gpu, None, bounds_of(shapes.prod(axis=1))[:-1])
-        out.exclusive = True
+        out = Batch(shapes, dtype, layout, call.on_gpu, None, bounds_of(shapes.prod(axis=1))[:-1], exclusive=True)
         return (self._on_gpu if call.on_gpu else self._on_cpu)(call, inputs, out, named)
 
     @staticmethod
@@ -112,7 +117,7 @@ class _Kernel(NamedTuple):
     def _output_shapes(self, inputs: tuple[Value, ...], named: dict[str, Any]) -> Array:
         if self.shapes is None:
             return inputs[0].shapes
-        shapes = np.asarray(_with_named(self.shapes, None, [value.shapes.copy() for value in inputs], named))
+        shapes = np.asarray(_of_shapes(self.shapes, inputs, named))
         shapes = np.tile(shapes, (len(inputs[0].shapes), 1)) if shapes.ndim == 1 else shapes
         if shapes.ndim != 2 or len(shapes) != len(inputs[0].shapes) or shapes.dtype.kind not in "iu":
             raise ArgumentError(
@@ -127,15 +132,16 @@ class _Kernel(NamedTuple):
         bounds = bounds_of(out.shapes.prod(axis=1) * out.dtype.storage.itemsize)
         out.data = call.allocate(int(bounds[-1])).view(out.dtype.storage)
         targets, fixed = as_arrays(out), {one.name for one in self.given if one.fixed}
+        assert self.cpu
+        function, wanted = self.cpu, _named_by(self.cpu, len(inputs), named)
 
         def work(first: int, last: int) -> None:
             for index in range(first, last):
-                own = {name: value if name in fixed else value[index].tolist() for name, value in named.items()}
-                assert self.cpu
-                result = np.asarray(_with_named(self.cpu, index, [source[index] for source in sources], own))
-                got, wanted = (f"{array.dtype} {array.shape}" for array in (result, targets[index]))
-                if got != wanted:
-                    raise SampleError(index, f"its `cpu` function returned {got}, not {wanted}", ArgumentError)
+                own = {name: value if name in fixed else value[index].tolist() for name, value in wanted.items()}
+                result = np.asarray(attempt(function, index, *(source[index] for source in sources), **own))
+                if (result.dtype, result.shape) != (targets[index].dtype, targets[index].shape):
+                    got, right = (f"{array.dtype} {array.shape}" for array in (result, targets[index]))
+                    raise SampleError(index, f"its `cpu` function returned {got}, not {right}", ArgumentError)
                 targets[index][...] = result
 
         def run() -> list[Batch]:
@@ -150,7 +156,7 @@ class _Kernel(NamedTuple):
         if call.size > _MOST_SAMPLES:
             raise ArgumentError(f"a batch has {call.size:,} samples, and a kernel takes {_MOST_SAMPLES:,} at most")
         sizes = out.shapes.prod(axis=1)
-        blocks = _with_named(self.grid, None, [out.shapes.copy()], named) if self.grid else -(-sizes // named["BLOCK"])
+        blocks = _of_shapes(self.grid, [out], named) if self.grid else -(-sizes // named["BLOCK"])
         layouts = [
             (bounds_of(value.shapes.prod(axis=1))[:-1], value.shapes.astype(np.int32)) for value in (*inputs, out)
         ]

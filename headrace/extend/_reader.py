@@ -57,6 +57,10 @@ def _as_sample(item: Any) -> Any:
     return np.frombuffer(item, np.uint8) if isinstance(item, bytes) else snapshot(item)
 
 
+def _kind(item: Any) -> str:
+    return f"{item.dtype} with {item.ndim} axes"
+
+
 class _Records:
     def __init__(self, source: Any, arguments: dict[str, Any], layouts: list[str]) -> None:
         self._name, self._layouts = source.__name__, layouts
@@ -88,11 +92,11 @@ class _Records:
     def read(self, records: Array) -> list[Samples]:
         outputs = []
         for items, layout in zip(zip(*map(self._items, range(len(records)), records.tolist())), self._layouts):
-            kinds = [f"{item.dtype} with {item.ndim} axes" for item in items]
+            kinds = [(item.dtype, item.ndim) for item in items]
             if odd := next((sample for sample, kind in enumerate(kinds) if kind != kinds[0]), 0):
-                raise SampleError(odd, f"an item is {kinds[odd]}, and in another record it is {kinds[0]}")
+                raise SampleError(odd, f"an item is {_kind(items[odd])}, and in another record it is {_kind(items[0])}")
             if layout and len(layout) != items[0].ndim:
-                raise SampleError(0, f"the layout {layout!r} does not suit an item that is {kinds[0]}")
+                raise SampleError(0, f"the layout {layout!r} does not suit an item that is {_kind(items[0])}")
             try:
                 batch = copied(items, None, lambda size: np.empty(size, np.uint8))
             except TypeError as error:

@@ -8,10 +8,11 @@ import numpy as np
 from headrace.errors import require
 from headrace.fn._windows import by_channels, check_inside
 from headrace.kernels import scalar as tl
+from headrace.kernels.blurring import mirrored
 from headrace.kernels.stage import Stage
 from headrace.pipeline import primitives
 from headrace.pipeline.evaluation import Call, check_size
-from headrace.pipeline.values import Anywhere, Parameter, Position, Value
+from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.types import Array
 
@@ -35,16 +36,18 @@ def cut(call: Call, data: Value, window: Window, policy: Policy, axes: list[int]
     if policy not in ("pad", "constant"):
         return _repeat(data, window, policy)
     fill = by_channels(call.vectors("fill_values"), "fill_values", primitives.view(data, window))
-    return primitives.pad(data, window, axes, Parameter(primitives.convert_numbers(fill.values, data.dtype), fill.axis))
+    return primitives.pad(data, window, axes, primitives.convert_parameter(fill, data.dtype))
 
 
 def _inside(policy: str, index: tl.tensor, extent: tl.tensor) -> tl.tensor:
     if policy in ("edge", "clamp"):
         return tl.clamp(index, 0, extent - 1)
-    period = extent if policy == "wrap" else tl.maximum(2 * extent - 2, 1) if policy == "reflect_101" else 2 * extent
+    if policy == "reflect_101":
+        return mirrored(index, extent)
+    period = extent if policy == "wrap" else 2 * extent
     index %= period
     index = tl.where(index < 0, index + period, index)
-    return index if policy == "wrap" else tl.minimum(index, period - index - (policy != "reflect_101"))
+    return index if policy == "wrap" else tl.minimum(index, period - index - 1)
 
 
 @cache

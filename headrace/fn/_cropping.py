@@ -24,7 +24,7 @@ from headrace.kernels import stages
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.primitives import apply, convert, convert_numbers, pad, transpose, view
+from headrace.pipeline.primitives import apply, convert, convert_parameter, pad, transpose, view
 from headrace.pipeline.values import Parameter, Value
 from headrace.pipeline.window import Window
 from headrace.types import DALIDataType
@@ -140,21 +140,20 @@ def crop_mirror_normalize(
             raise ArgumentError(f"output_layout={layout!r} is not an order of the input's axes, {data.layout!r}")
         means, stds = (by_channels(call.vectors(name), name, data) for name in ("mean", "std"))
         require(stds.values != 0, lambda _: "std must not be 0")
-        mean, factor = _typed(means, types.FLOAT), _typed(Parameter(scale / stds.values, stds.axis), types.FLOAT)
+        mean, factor = (
+            convert_parameter(means, types.FLOAT),
+            convert_parameter(Parameter(scale / stds.values, stds.axis), types.FLOAT),
+        )
         data = apply(stages.normalize, types.FLOAT, value=data, mean=mean, factor=factor, shift=np.float32(shift))
         data = convert(data, dtype)
         if pad_output and (channel := axes_of(data, "C")):
             wider = 1 << np.ceil(np.log2(np.maximum(data.shapes[:, channel], 1))).astype(np.int64)
             # As in DALI, the new channels take `fill_values` only where the crop may be padded too.
             values = call.vectors("fill_values") * (out_of_bounds_policy in ("pad", "constant"))
-            fill = _typed(Parameter(values, channel[0]), dtype)
+            fill = convert_parameter(Parameter(values, channel[0]), dtype)
             data = pad(data, Window.box(data.shapes).along(channel, 0, 1, wider), channel, fill)
         mirrored = call.scalars("mirror") != 0 if isinstance(mirror, DataNode) or mirror else None
         data = cut(call, data, crop_window(call, data), out_of_bounds_policy, axes_of(data, "FDHW"), mirrored)
         return transpose(data, layout)
 
     return plan
-
-
-def _typed(parameter: Parameter, dtype: DALIDataType) -> Parameter:
-    return Parameter(convert_numbers(parameter.values, dtype), parameter.axis)

@@ -10,6 +10,7 @@ from torch.utils.dlpack import to_dlpack
 
 from headrace.errors import ArgumentError, FunctionError, SampleError
 from headrace.fn._declaration import Common, Definition, operator
+from headrace.fn._windows import checked_layout
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.packing import Returned, snapshot
@@ -157,9 +158,7 @@ def _definition(
         for output, layout in zip(outputs, layouts):
             if len(output.shapes) != call.size:
                 raise ArgumentError(f"its function returned {len(output.shapes)} samples for a batch of {call.size}")
-            if layout and len(layout) != output.rank:
-                raise ArgumentError(f"the layout {layout!r} does not suit samples with {output.rank} axes")
-            output.layout = layout
+            output.layout = checked_layout(layout, output.rank)
         return outputs
 
     def plan(call: Call, *values: Value) -> list[Batch]:

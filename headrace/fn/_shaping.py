@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
-from headrace.fn._windows import rounded
+from headrace.fn._windows import checked_layout, rounded
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
@@ -17,12 +17,6 @@ from headrace.pipeline.window import Window
 from headrace.types import Array
 
 MAX_RANK = 32
-
-
-def _checked_layout(layout: str, rank: int) -> str:
-    if layout and len(layout) != rank:
-        raise ArgumentError(f"the layout {layout!r} does not suit samples with {rank} axes")
-    return layout
 
 
 @operator()
@@ -50,7 +44,7 @@ def transpose(
         if output_layout is None and transpose_layout:
             return result
         return primitives.with_layout(
-            result, _checked_layout(data.layout if output_layout is None else output_layout, data.rank)
+            result, checked_layout(data.layout if output_layout is None else output_layout, data.rank)
         )
 
     return plan
@@ -84,15 +78,15 @@ def reshape(
         raise ArgumentError("give a shape, rel_shape, src_dims or layout")
 
     def plan(call: Call, data: Value, given: Value | None = None) -> Value:
-        if is_absolute:
-            wanted = (
-                call.numbers(given, "shape", range(MAX_RANK)) if given else call.vectors("shape", (), range(MAX_RANK))
-            )
-        else:
-            wanted = _relative(call, data) if is_relative else data.shapes
-        shapes = _completed(wanted, data) if is_absolute or is_relative else data.shapes
+        shapes = data.shapes
+        if is_relative:
+            shapes = _completed(_relative(call, data), data)
+        elif given:
+            shapes = _completed(call.numbers(given, "shape", range(MAX_RANK)), data)
+        elif is_absolute:
+            shapes = _completed(call.vectors("shape", (), range(MAX_RANK)), data)
         kept = data.layout * (shapes.shape[1] == data.rank)
-        return primitives.reshape(data, shapes, _checked_layout(kept if layout is None else layout, shapes.shape[1]))
+        return primitives.reshape(data, shapes, checked_layout(kept if layout is None else layout, shapes.shape[1]))
 
     return plan
 

@@ -68,6 +68,19 @@ def axes_of(data: Value, names: str) -> list[int]:
     return [data.layout.index(name) for name in names if name in data.layout]
 
 
+def named_axes(data: Value, names: str) -> list[int]:
+    """Those of an `axis_names` argument, all of which the layout must have."""
+    if len(axes := axes_of(data, names)) < len(names):
+        raise ArgumentError(f"axis_names={names!r} are not all in the layout {data.layout!r}")
+    return axes
+
+
+def checked_layout(layout: str, rank: int) -> str:
+    if layout and len(layout) != rank:
+        raise ArgumentError(f"the layout {layout!r} does not suit samples with {rank} axes")
+    return layout
+
+
 def by_channels(values: Array, name: str, data: Value) -> Parameter:
     """Rows of one value, or of one for each channel, as a stage's argument."""
     count = values.shape[1]
@@ -195,10 +208,7 @@ def _slice_axes(call: Call, data: Value) -> Array:
         require((axes >= -data.rank) & (axes < data.rank), lambda i: f"axes={axes[i].tolist()} has no such axis")
         axes = axes % data.rank if axes.size else np.tile(np.arange(data.rank), (call.size, 1))
     else:
-        names = call.option("axis_names", "WH")
-        if len(axes_of(data, names)) < len(names):
-            raise ArgumentError(f"axis_names={names!r} are not all in the layout {data.layout!r}")
-        axes = np.tile(np.array(axes_of(data, names), np.int64), (call.size, 1))
+        axes = np.tile(np.array(named_axes(data, call.option("axis_names", "WH")), np.int64), (call.size, 1))
     require(np.diff(np.sort(axes)) > 0, lambda i: f"the axes {axes[i].tolist()} repeat")
     return axes
 

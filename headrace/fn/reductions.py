@@ -8,6 +8,7 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, missing_operators, operator
+from headrace.fn._windows import named_axes
 from headrace.kernels import stages
 from headrace.kernels.folding import MAX, MIN, SQUARES, SUM
 from headrace.pipeline.evaluation import Call
@@ -39,9 +40,7 @@ def chosen_axes(call: Call, data: Value) -> list[int]:
     if axes is not None and names is not None:
         raise ArgumentError("axes and axis_names cannot both be given")
     if names is not None:
-        if not set(names) <= set(data.layout):
-            raise ArgumentError(f"axis_names={names!r} are not all in the layout {data.layout!r}")
-        axes = [data.layout.index(name) for name in names]
+        axes = named_axes(data, names)
     axes = range(data.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     found = {axis % data.rank for axis in axes if -data.rank <= axis < data.rank}
     if len(found) < len(axes):

@@ -44,8 +44,7 @@ def random_object_bbox(
 
     With `foreground_prob`, it draws one of `classes` (by default, any label but `background`) by `class_weights`, and
     then one of that class's `k_largest` boxes whose sides reach `threshold`. With `ignore_class`, it draws among all
-    objects. `output_class` adds the label as an output. `cache_objects` has no effect: finding the objects costs about
-    as much as hashing the mask would.
+    objects. `output_class` adds the label as an output. `cache_objects` has no effect.
 
     >>> anchor, shape = fn.segmentation.random_object_bbox(images > 200, k_largest=3)
     """
