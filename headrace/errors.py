@@ -7,7 +7,9 @@ import numpy as np
 
 
 class HeadraceError(RuntimeError):
-    """The base of every error below."""
+    """The base of every error below. If one `sample` of a batch is at fault, that is its place there."""
+
+    sample: int | None = None
 
 
 class ArgumentError(HeadraceError, ValueError):
@@ -31,7 +33,7 @@ class SampleError(HeadraceError):
 
     def __init__(self, sample: int, cause: str, kind: type[HeadraceError] = DataError) -> None:
         super().__init__(cause)
-        self.sample = sample
+        self.sample: int = sample
         self.kind = kind
 
 

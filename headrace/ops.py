@@ -15,7 +15,7 @@ from headrace.fn import _old_names
 from headrace.fn._declaration import missing_operators
 from headrace.pipeline import DataNode
 
-_SPELLINGS = {"bbox": "BBox", "dl": "DL", "rms": "RMS"}
+_SPELLINGS = {word.lower(): word for word in ["BBox", "COCO", "DL", "LMDB", "MXNet", "RMS", "ROI", "TFRecord"]}
 
 
 class Operator:

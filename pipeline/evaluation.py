@@ -65,7 +65,9 @@ def _upstream_records(operator: Operator, selection: Selection) -> list[tuple[Da
 def _blame(operator: Operator, selection: Selection, error: SampleError) -> HeadraceError:
     read = _upstream_records(operator, selection)
     records = " and ".join(dataset.describe(int(places.record[error.sample])) for dataset, places in read)
-    return operator.error(error.kind, f"{error}, in {records or f'sample {error.sample} of the batch'}")
+    named = operator.error(error.kind, f"{error}, in {records or f'sample {error.sample} of the batch'}")
+    named.sample = error.sample
+    return named
 
 
 class Call:

@@ -52,7 +52,13 @@ class Feed:
     """An external source in a built pipeline."""
 
     def __init__(
-        self, operator: Operator, batch_size: int, device: Device | None, allocate: Callable[[int], Any]
+        self,
+        operator: Operator,
+        batch_size: int,
+        device: Device | None,
+        allocate: Callable[[int], Any],
+        workers: int,
+        start_method: str,
     ) -> None:
         self._operator, self._batch_size, self._allocate = operator, batch_size, allocate
         self._device = device if operator.device == "gpu" else None
@@ -69,6 +75,18 @@ class Feed:
     def can_rewind(self) -> bool:
         """Whether the source has epochs, and a way to start one before the last has ended."""
         return self._is_indexed or self._spec.cycle == "raise"
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """The source's epoch, and the number in it of the batch that `take` gives next."""
+        return self._epoch, self._iteration
+
+    def seek(self, epoch: int, iteration: int) -> None:
+        """Go on from a `place`."""
+        self._epoch, self._iteration = epoch, iteration
+
+    def close(self) -> None:
+        self._queue.clear()
 
     def has_data(self, needed_now: bool) -> bool:
         repeats = self._spec.repeat_last and needed_now and self._last is not None

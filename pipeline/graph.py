@@ -102,6 +102,20 @@ class DataNode:
     __hash__ = object.__hash__
     __array_ufunc__ = None  # An array on the left then leaves the operation to the node.
 
+    __iter__ = None  # Python would otherwise index a node for ever.
+
+    def __getitem__(self, key: Any) -> "DataNode":
+        """Index and slice each sample, as in NumPy."""
+        from headrace.pipeline.subscripts import subscript  # It makes nodes.
+
+        return subscript(self, key)
+
+    def shape(self, *, dtype: Any = None, device: str = "cpu") -> "DataNode":
+        """Each sample's shape, which needs none of its elements."""
+        from headrace.pipeline.subscripts import shape_of
+
+        return shape_of(self, dtype, device)
+
     def __pos__(self) -> "DataNode":
         return self
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from headrace.errors import ArgumentError, HeadraceError
-from headrace.pipeline import explanation
+from headrace.pipeline import conditionals, explanation
 from headrace.pipeline.arguments import NO_EFFECT, NOT_SUPPORTED, checked, dismiss
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
@@ -61,6 +61,9 @@ class Pipeline:
         default_cuda_stream_priority: int | None = None,
         *,
         fuse: bool = True,
+        enable_conditionals: bool = False,
+        py_num_workers: int = 1,
+        py_start_method: str = "fork",
         **tuning: Any,
     ) -> None:
         for name, value in tuning.items():
@@ -76,7 +79,8 @@ class Pipeline:
         if self.device_id is not None and self.device_id < 0:
             raise ArgumentError(f"device_id={device_id} does not exist; GPUs count from 0")
         self.seed: int = secrets.randbits(63) if seed in (None, -1) else checked("seed", seed, int)
-        self._fuse = fuse
+        self.py_num_workers, self.py_start_method = py_num_workers, py_start_method
+        self._fuse, self._conditionals = fuse, enable_conditionals
         self._outputs: list[DataNode] = []
         self._preserved: list[Operator] = []
         self._scheduler: Scheduler | None = None
@@ -129,10 +133,10 @@ class Pipeline:
         graph = Graph(self._outputs, self.seed, self._preserved)
         device = choose_device(self.device_id, any(operator.device != "cpu" for operator in graph.operators))
         executor = Executor(self.num_threads, device)
-        readers, feeds = {}, {}
+        readers, feeds, workers = {}, {}, (self.py_num_workers, self.py_start_method)
         for operator in graph.operators:
             if isinstance(source := operator.source, ExternalSource):
-                feeds[operator] = Feed(operator, self.max_batch_size, device, executor.allocate)
+                feeds[operator] = Feed(operator, self.max_batch_size, device, executor.allocate, *workers)
             elif isinstance(source, ReaderSource):
                 try:
                     dataset = source.open()
@@ -260,7 +264,7 @@ def _meta(order: RecordOrder) -> dict[str, Any]:
 
 def _define(pipeline: Pipeline, function: Callable[[], Any]) -> None:
     with pipeline:
-        outputs = function()
+        outputs = conditionals.converted(function)() if pipeline._conditionals else function()
     if outputs is not None:
         pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
 

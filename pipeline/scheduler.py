@@ -205,4 +205,6 @@ class Scheduler:
     def close(self) -> None:
         self._planner.shutdown(cancel_futures=True)
         self._executor.close()
+        for feed in self.feeds.values():
+            feed.close()
         self._jobs.clear()

@@ -24,7 +24,7 @@ def test_each_operators_example_runs(function, database, jpegs, tmp_path, monkey
             names | {"jpegs": encoded, "images": fn.decoders.image(encoded)},
             made := {},
         )
-        assert {node.operator.kind for node in made.values()} == {function.kind}
+        assert function.kind in {node.operator.kind for node in made.values()}
         return list(made.values())
 
     assert len(build(graph).run()[0]) == 4

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError, DataError, SampleError
 from headrace.fn._declaration import Definition, declared
-from headrace.fn.readers import ReaderArguments, reader_definition
+from headrace.fn.readers._shared import ReaderArguments, reader_definition
 from headrace.pipeline.packing import copied, snapshot
 from headrace.readers.samples import Samples
 from headrace.types import Array

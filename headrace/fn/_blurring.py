@@ -16,6 +16,8 @@ from headrace.pipeline.primitives import convert, sweep, widened
 from headrace.pipeline.values import Value
 from headrace.types import Array, DALIDataType
 
+__all__ = ["gaussian_blur"]
+
 MAX_WINDOW = 4095
 
 

@@ -7,6 +7,8 @@ from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import convert
 from headrace.types import DALIDataType
 
+__all__ = ["cast"]
+
 
 @operator()
 def cast(data: DataNode, /, *, dtype: DALIDataType, **common: Unpack[Common]) -> Planner:

@@ -29,6 +29,8 @@ from headrace.pipeline.values import Parameter, Value
 from headrace.pipeline.window import Window
 from headrace.types import DALIDataType
 
+__all__ = ["crop", "crop_mirror_normalize", "flip", "slice"]
+
 
 @operator()
 def flip(

@@ -51,8 +51,8 @@ def operator(
     """
 
     def declare(function: Callable[P, Planner | Definition]) -> Callable[P, Any]:
-        family = str(function.__module__).rpartition(".")[2]
-        kind = label or (function.__name__ if family.startswith("_") else f"{family}.{function.__name__}")
+        families = [part for part in str(function.__module__).split(".")[2:] if not part.startswith("_")]
+        kind = label or ".".join([*families, function.__name__])
         parameters = inspect.signature(function).parameters.values()
         inputs = [given for given in parameters if given.kind is given.POSITIONAL_ONLY]
         variadic = any(given.kind is given.VAR_POSITIONAL for given in parameters)
@@ -166,6 +166,16 @@ def _device(asked: str | None, devices: Sequence[str], inputs: list[DataNode]) -
 
 def _placed(inputs: list[DataNode], device: str) -> list[DataNode]:
     return [inputs[0].gpu(), *inputs[1:]] if inputs and device == "gpu" else inputs
+
+
+def operators_in(members: dict[str, Any]) -> list[str]:
+    """The names of a module's operators, and of the families of them that it holds."""
+
+    def is_family(member: Any) -> bool:
+        return inspect.ismodule(member) and member.__name__.startswith(f"{members['__name__']}.")
+
+    public = {name: member for name, member in members.items() if not name.startswith("_")}
+    return sorted(name for name, member in public.items() if is_family(member) or hasattr(member, "kind"))
 
 
 def missing_operators(module: str, present: Sequence[str]) -> Callable[[str], NoReturn]:

@@ -12,6 +12,8 @@ from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Value
 
+__all__ = ["dump_image"]
+
 _WORDS = np.array([*(b"%d " % level for level in range(256)), b"\n"])  # NumPy pads them with zeros.
 
 

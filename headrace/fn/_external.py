@@ -9,6 +9,8 @@ from headrace.fn._declaration import Common, Definition, operator
 from headrace.pipeline.feeds import Expected, ExternalSource, is_callback
 from headrace.types import DALIDataType
 
+__all__ = ["external_source"]
+
 
 @operator()
 def external_source(

@@ -16,6 +16,8 @@ from headrace.pipeline.graph import DataNode
 from headrace.pipeline.packing import Returned, snapshot
 from headrace.pipeline.values import Batch, Value
 
+__all__ = ["dl_tensor_python_function", "python_function", "torch_python_function"]
+
 
 class FunctionArguments(Common, total=False):
     """`function` takes an argument for each input, and returns one result, or `num_outputs` of them as a tuple.

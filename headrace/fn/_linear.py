@@ -22,6 +22,8 @@ from headrace.pipeline.values import Batch, Parameter, Value
 from headrace.pipeline.window import Window
 from headrace.types import Array, DALIDataType
 
+__all__ = ["coord_transform", "normalize"]
+
 MAX_COMPONENTS = 32
 _STATISTIC = "a statistic is computed once, and not again for each element"
 

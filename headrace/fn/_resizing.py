@@ -16,6 +16,8 @@ from headrace.pipeline.primitives import convert, resample
 from headrace.pipeline.values import Batch, Value
 from headrace.types import Array, DALIDataType, DALIInterpType
 
+__all__ = ["random_resized_crop", "resize"]
+
 Mode = Literal["default", "stretch", "not_larger", "not_smaller"]
 
 

@@ -16,6 +16,8 @@ from headrace.pipeline.values import Value
 from headrace.pipeline.window import Window
 from headrace.types import Array
 
+__all__ = ["reshape", "transpose"]
+
 MAX_RANK = 32
 
 

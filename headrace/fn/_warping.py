@@ -21,6 +21,8 @@ from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.pipeline.window import Window, clipped
 from headrace.types import Array, DALIDataType, DALIInterpType
 
+__all__ = ["rotate", "warp_affine", "water"]
+
 _WAVE = 0.049087  # radians a pixel
 
 

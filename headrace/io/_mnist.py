@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError, DataError
 from headrace.fn._declaration import Definition, Random, operator
-from headrace.fn.readers import reader_definition
+from headrace.fn.readers._shared import reader_definition
 from headrace.io._iterator import DataIter
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked

@@ -1,0 +1,3 @@
+"""Random crops that follow boxes or a region."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators on bounding boxes and points."""
+
+__all__: list[str] = []

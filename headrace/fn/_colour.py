@@ -1,0 +1,3 @@
+"""Colour operators."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Operators that blank parts of an image."""
+
+__all__: list[str] = []

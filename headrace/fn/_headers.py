@@ -1,0 +1,3 @@
+"""What a picture's header says."""
+
+__all__: list[str] = []

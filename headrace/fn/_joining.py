@@ -1,0 +1,3 @@
+"""Operators that join, pad and paste samples."""
+
+__all__: list[str] = []

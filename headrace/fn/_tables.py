@@ -1,0 +1,3 @@
+"""Operators that map values through a table."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Reading files by name."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Noise."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Readers of files that hold many records."""
+
+__all__: list[str] = []

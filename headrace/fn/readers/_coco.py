@@ -1,0 +1,3 @@
+"""The reader of COCO annotations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Affine matrices."""
+
+__all__: list[str] = []
