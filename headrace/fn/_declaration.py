@@ -36,7 +36,7 @@ class Definition:
     """What an operator's function returns, when a planner alone is not enough."""
 
     plan: Planner
-    outputs: int | None = None  # None gives a node, and a number gives a list of them
+    outputs: int | Sequence[str] | None = None  # None gives a node, a number a list of them, and names a dict
     source: Any = None
     extra_inputs: Sequence[DataNode] = ()  # for `plan`, after the user's own
     preserved: bool = False  # whether it runs even if no output needs it
@@ -87,7 +87,9 @@ def operator(
                 preserve(pipeline, node)
             if definition.outputs is None:
                 return DataNode(node)
-            return [DataNode(node, index) for index in range(definition.outputs)]
+            if isinstance(definition.outputs, int):
+                return [DataNode(node, index) for index in range(definition.outputs)]
+            return {name: DataNode(node, index) for index, name in enumerate(definition.outputs)}
 
         def check(positional: Sequence[Any], named: dict[str, Any], earlier: Collection[str] = ()) -> dict[str, Any]:
             """For the operator's class: some of its arguments, by their present names."""
