@@ -10,6 +10,7 @@ class HeadraceError(RuntimeError):
     """The base of every error below. If one `sample` of a batch is at fault, that is its place there."""
 
     sample: int | None = None
+    records: tuple[str, ...] = ()  # where to find the records that the sample was made from, if readers gave it
 
 
 class ArgumentError(HeadraceError, ValueError):

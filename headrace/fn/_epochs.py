@@ -1,0 +1,3 @@
+"""Operators whose values follow the epoch."""
+
+__all__: list[str] = []
