@@ -3,6 +3,9 @@
 A parameter may be a number per sample or per channel, a position, or another batch: a stage cannot tell which.
 """
 
+from functools import cache
+from typing import Any
+
 from headrace.kernels.language import tl
 from headrace.kernels.stage import Stage
 
@@ -44,6 +47,11 @@ def normalize(value: tl.tensor, mean: tl.tensor, factor: tl.tensor, shift: tl.te
 
 
 @Stage
+def scale_and_shift(value: tl.tensor, factor: tl.tensor, shift: tl.tensor) -> tl.tensor:
+    return value.to(tl.float32) * factor + shift
+
+
+@Stage
 def fill_outside(value: tl.tensor, position: tl.tensor, extent: tl.tensor, fill: tl.tensor) -> tl.tensor:
     return tl.where((position >= 0) & (position < extent), value, fill)
 
@@ -52,6 +60,23 @@ def fill_outside(value: tl.tensor, position: tl.tensor, extent: tl.tensor, fill:
 def luma(rgb: list[tl.tensor]) -> tl.tensor:
     red, green, blue = (channel.to(tl.float32) for channel in rgb)
     return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+@cache
+def fixed_mix(matrix: tuple[tuple[float, ...], ...]) -> Stage:
+    """Bytes through a constant matrix, whose last column is added. Most are simple enough to need few of its terms."""
+
+    def product(channels: list[tl.tensor]) -> list[tl.tensor]:
+        def result(*weights: float) -> tl.tensor:
+            terms = [(weight, channel) for weight, channel in zip(weights, channels) if weight]
+            if [weight for weight in weights if weight] == [1] and terms:
+                return terms[0][1]
+            total = sum((weight * channel.to(tl.float32) for weight, channel in terms), weights[-1] + 0.5)
+            return _clamped(total, 0.0, 255.0)
+
+        return [result(*row) for row in matrix]
+
+    return Stage(product)
 
 
 @Stage
@@ -87,3 +112,11 @@ def inverse_spread(value: tl.tensor, count: tl.tensor, epsilon: tl.tensor, scale
 def inverse_stddev(value: tl.tensor, epsilon: tl.tensor, scale: tl.tensor) -> tl.tensor:
     value = value.to(tl.float64)
     return scale / tl.where(epsilon > 0, tl.sqrt(value * value + epsilon), value)
+
+
+@Stage
+def look_up(key: tl.tensor, table: Any) -> tl.tensor:
+    """`table` is a plane of one row. Keys past its end get its last entry, and so do negative ones."""
+    if key.dtype.bits > 16 or key.dtype.kind == "i":
+        key = tl.minimum(key.to(tl.uint64 if key.dtype.bits > 32 else tl.uint32), 2**30)
+    return table.at(tl.zeros((), tl.int32), key.to(tl.int32))

@@ -1,5 +1,6 @@
 """Operators that scale, shift and mix values."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Unpack
 
@@ -157,9 +158,7 @@ def coord_transform(
         maps = _maps(call, count).astype(np.float32)
         rows = maps.shape[1]
         if max(count, rows) <= MAX_CHANNELS:
-            numbers = {f"map{row}_{k}": maps[:, row, k] for row in range(rows) for k in range(count + 1)}
-            named = with_layout(data, "." * last + "C")
-            result = primitives.mix(_product(rows), types.FLOAT, rows, vector=named, **numbers)
+            result = mixed(with_layout(data, "." * last + "C"), maps, np.asarray)
         else:  # Each row of the result is then a plane, with its own parameters.
             parts = {f"part{k}": view(data, Window.box(data.shapes).along(last, k, 0, rows)) for k in range(count)}
             columns = {f"map0_{k}": Parameter(maps[:, :, k], last) for k in range(count + 1)}
@@ -168,6 +167,13 @@ def coord_transform(
         return with_layout(result, data.layout)
 
     return plan
+
+
+def mixed(data: Value, maps: Array, parameter: Callable[[Array], Any]) -> Value:
+    """Each pixel's channels through a matrix whose last column is added. `parameter` makes an argument of an entry."""
+    rows, columns = maps.shape[1:]
+    numbers = {f"map{row}_{k}": parameter(maps[:, row, k]) for row in range(rows) for k in range(columns)}
+    return primitives.mix(_product(rows), types.FLOAT, rows, vector=data, **numbers)
 
 
 def _maps(call: Call, count: int) -> Array:
