@@ -1,0 +1,3 @@
+"""Operators that make samples from a few numbers."""
+
+__all__: list[str] = []

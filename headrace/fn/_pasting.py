@@ -1,0 +1,3 @@
+"""Operators that put samples on a larger canvas."""
+
+__all__: list[str] = []
