@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from headrace import types
 from headrace.errors import ArgumentError
@@ -79,3 +80,45 @@ def test_an_operators_own_seed_fixes_its_stream():
 def test_wrong_arguments_are_named(graph, message):
     with pytest.raises(ArgumentError, match=message):
         draw(graph, 2)
+
+
+@pytest.mark.parametrize(("alpha", "beta"), [(0.2, 0.2), (1, 1), (0.7, 3), (40, 9), (1e6, 2e6)])
+def test_beta_follows_its_distribution(alpha, beta):
+    drawn = run(lambda fn, types: fn.random.beta(alpha=alpha, beta=beta, shape=5000, dtype=types.FLOAT64))
+    assert stats.kstest(np.concatenate(drawn), stats.beta(alpha, beta).cdf).pvalue > 1e-3
+
+
+def test_beta_with_tiny_parameters_gives_either_end():
+    drawn = np.concatenate(run(lambda fn, _: fn.random.beta(alpha=1e-30, beta=3e-30, shape=1000)))
+    assert set(drawn.tolist()) == {0, 1} and abs(drawn.mean() - 0.25) < 0.03
+
+
+def test_choice_follows_each_samples_probabilities():
+    chances = [np.float32([0, 0.2, 0.8, 0]), np.float32([1]), np.float32([0.5, 0, 0.5])]
+    options = [np.arange(len(own)) + 10 for own in chances]
+    drawn = run(lambda fn, _, a, p: fn.random.choice(a, p=p, shape=4000), options, chances)
+    for picks, own in zip(drawn, chances):
+        shares = np.bincount(picks - 10, minlength=len(own)) / 4000
+        assert np.abs(shares - own).max() < 0.03 and not shares[own == 0].any()
+
+
+def test_choice_picks_numbers_or_whole_rows():
+    numbers = np.concatenate(run(lambda fn, _: fn.random.choice(3, shape=1000)))
+    assert numbers.dtype == np.int32 and np.abs(np.bincount(numbers) / 4000 - 1 / 3).max() < 0.03
+    rows = run(lambda fn, _: fn.random.choice(np.uint8([[1, 2], [3, 4]]), shape=(5, 6)))[0]
+    assert rows.shape == (5, 6, 2) and set(map(tuple, rows.reshape(-1, 2).tolist())) == {(1, 2), (3, 4)}
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda random: random.choice(2.0), "choice: a single number .* must be an integer"),
+        (lambda random: random.choice(0), "choice: there are 0 values"),
+        (lambda random: random.choice(3, p=[0.5, 0.5]), "choice: p has 2 values, and there are 3"),
+        (lambda random: random.choice(2, p=[1.5, -0.5]), "choice: p must be probabilities"),
+        (lambda random: random.beta(alpha=0), "beta: alpha=0.0 and beta=1.0 must be positive"),
+    ],
+)
+def test_choice_and_beta_refuse_bad_arguments(draw, message):
+    with pytest.raises(RuntimeError, match=message):
+        run(lambda fn, _: draw(fn.random))

@@ -17,8 +17,9 @@ from headrace.fn._windows import (
     check_crop_arguments,
     check_slice_arguments,
     crop_window,
+    possible_axes,
+    slice_axes,
     slice_window,
-    sliced_axes,
 )
 from headrace.kernels import stages
 from headrace.pipeline.arguments import Floats, PerSample
@@ -104,7 +105,9 @@ def slice(
 
     def plan(call: Call, data: Value, *corners: Value) -> Value:
         data = convert(data, data.dtype if dtype is None else dtype)
-        return cut(call, data, slice_window(call, data, *corners), out_of_bounds_policy, sliced_axes(call, data))
+        axes = slice_axes(call, data)
+        window = slice_window(call, data, *corners, axes=axes)
+        return cut(call, data, window, out_of_bounds_policy, possible_axes(call, data, axes))
 
     return plan
 

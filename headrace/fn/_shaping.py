@@ -5,18 +5,20 @@ from typing import Unpack
 
 import numpy as np
 
+from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
-from headrace.fn._windows import checked_layout, rounded
+from headrace.fn._windows import checked_layout, chosen_axes, rounded
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
 from headrace.pipeline.graph import DataNode
+from headrace.pipeline.subscripts import layout_with, shapes_of, with_new_axes, without_axes
 from headrace.pipeline.values import Value
 from headrace.pipeline.window import Window
-from headrace.types import Array
+from headrace.types import Array, DALIDataType
 
-__all__ = ["reshape", "transpose"]
+__all__ = ["expand_dims", "reshape", "shapes", "squeeze", "transpose"]
 
 MAX_RANK = 32
 
@@ -91,6 +93,76 @@ def reshape(
         return primitives.reshape(data, shapes, checked_layout(kept if layout is None else layout, shapes.shape[1]))
 
     return plan
+
+
+@operator()
+def squeeze(
+    data: DataNode,
+    /,
+    *,
+    axes: PerSample[int | Sequence[int]] | None = None,
+    axis_names: str | None = None,
+    **common: Unpack[Common],
+) -> Planner:
+    """Remove the `axes`, or those in `axis_names`. Each must have length 1, unless the sample stays empty.
+
+    >>> label = fn.squeeze(labels, axes=0)
+    """
+    if (axes is None) == (axis_names is None):
+        raise ArgumentError("give exactly one of axes and axis_names")
+
+    def plan(call: Call, data: Value) -> Value:
+        rows = chosen_axes(call, data)
+        require(rows == rows[0], lambda i: f"axes={rows[i].tolist()} differs from the first sample's")
+        result = without_axes(data, rows[0].tolist())
+        require(
+            result.shapes.prod(axis=1) == data.shapes.prod(axis=1),
+            lambda i: f"the axes {rows[0].tolist()} of shape {tuple(data.shapes[i].tolist())} must have length 1",
+        )
+        return result
+
+    return plan
+
+
+@operator()
+def expand_dims(
+    data: DataNode, /, *, axes: int | Sequence[int], new_axis_names: str = "", **common: Unpack[Common]
+) -> Planner:
+    """Add axes of length 1, which are the result's `axes`. It has a layout only with `new_axis_names`, one for each.
+
+    >>> clips = fn.expand_dims(images, axes=0, new_axis_names="F")
+    """
+    given = np.ravel(axes).tolist()
+
+    def plan(call: Call, data: Value) -> Value:
+        rank = data.rank + len(given)
+        places = [axis % rank for axis in given if -rank <= axis < rank]
+        if len(set(places)) < len(given):
+            raise ArgumentError(f"axes={axes} must be different axes of a result that has {rank}")
+        return with_new_axes(data, places, layout_with(data, places, new_axis_names))
+
+    return plan
+
+
+@operator()
+def shapes(
+    data: DataNode, /, *, dtype: DALIDataType = types.INT64, type: DALIDataType | None = None, **common: Unpack[Common]
+) -> Planner:
+    """Each sample's shape, which needs none of its elements. `data.shape()` gives it on the CPU, for either device.
+
+    `type` is the old name of `dtype`.
+
+    >>> sizes = fn.shapes(images)
+    """
+    return lambda call, data: shapes_of(data, dtype if type is None else type)
+
+
+def given_shapes(call: Call) -> Array:
+    """The `shape` argument of an operator that makes samples. Without one, they are scalars."""
+    wanted = call.vectors("shape", (), range(MAX_RANK + 1))
+    require(wanted >= 0, lambda i: f"shape={wanted[i].tolist()} is negative")
+    check_size(wanted)
+    return wanted.astype(np.int64)
 
 
 def _relative(call: Call, data: Value) -> Array:

@@ -201,27 +201,37 @@ def check_slice_arguments(arguments: SliceArguments, inputs: int) -> None:
         raise ArgumentError("give both an anchor and a shape as inputs, or else use named arguments such as start")
 
 
-def _slice_axes(call: Call, data: Value) -> Array:
-    """A row for each sample."""
+def chosen_axes(call: Call, data: Value, numbers: Sequence[int] = (), names: str = "") -> Array:
+    """The `axes` or `axis_names` argument, as a row for each sample. The default is `names`, or else `numbers`."""
     if call.given("axes") or not (data.layout or call.given("axis_names")):
-        axes = call.vectors("axes", (1, 0), range(data.rank + 3)).astype(np.int64)
+        axes = call.vectors("axes", numbers, range(data.rank + 3)).astype(np.int64)
         require((axes >= -data.rank) & (axes < data.rank), lambda i: f"axes={axes[i].tolist()} has no such axis")
-        axes = axes % data.rank if axes.size else np.tile(np.arange(data.rank), (call.size, 1))
+        axes %= max(data.rank, 1)
     else:
-        axes = np.tile(np.array(named_axes(data, call.option("axis_names", "WH")), np.int64), (call.size, 1))
-    require(np.diff(np.sort(axes)) > 0, lambda i: f"the axes {axes[i].tolist()} repeat")
+        axes = np.array([named_axes(data, call.option("axis_names", names))], np.int64).repeat(call.size, axis=0)
+    ordered = np.sort(axes if isinstance(call.option("axes"), DataNode) else axes[:1])
+    require(ordered[:, 1:] > ordered[:, :-1], lambda i: f"the axes {axes[i].tolist()} repeat")
     return axes
 
 
-def sliced_axes(call: Call, data: Value) -> list[int]:
-    """Those that a slice may cut, in this batch or another."""
-    varies = isinstance(call.option("axes"), DataNode)
-    return list(range(data.rank)) if varies else _slice_axes(call, data)[0].tolist()
+def or_all(axes: Array, data: Value) -> Array:
+    """No axes stand for all of them."""
+    return axes if axes.size else np.arange(data.rank)[None].repeat(len(axes), axis=0)
 
 
-def slice_window(call: Call, data: Value, *corners: Value) -> Window:
+def possible_axes(call: Call, data: Value, axes: Array) -> list[int]:
+    """Those that may be among the chosen `axes`, in this batch or another."""
+    return list(range(data.rank)) if isinstance(call.option("axes"), DataNode) else axes[0].tolist()
+
+
+def slice_axes(call: Call, data: Value) -> Array:
+    axes = chosen_axes(call, data, (1, 0), "WH")
+    return axes if call.given("axis_names") else or_all(axes, data)
+
+
+def slice_window(call: Call, data: Value, *corners: Value, axes: Array | None = None) -> Window:
     """The window that `SliceArguments`, or an anchor and a shape as inputs, ask for. It may leave the image."""
-    axes = _slice_axes(call, data)
+    axes = slice_axes(call, data) if axes is None else axes
     chosen = np.arange(call.size)[:, None], axes
     extents, lengths = data.shapes[chosen], (axes.shape[1],)
 

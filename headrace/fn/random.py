@@ -8,15 +8,18 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Planner, Random, missing_operators, operator
+from headrace.fn._draws import beta_numbers
+from headrace.fn._shaping import given_shapes
+from headrace.pipeline import small
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import convert, convert_numbers
 from headrace.pipeline.values import Batch, Value
-from headrace.readers.samples import Samples
+from headrace.readers.samples import Samples, bounds_of
 from headrace.types import Array, DALIDataType
 
-__all__ = ["coin_flip", "normal", "uniform"]
+__all__ = ["beta", "choice", "coin_flip", "normal", "uniform"]
 __getattr__ = missing_operators(__name__, __all__)
 
 
@@ -105,17 +108,97 @@ def coin_flip(
     return _planner(draw, dtype, shape_like, arguments)
 
 
-def _planner(
-    draw: Callable[[Call, Array], Array], dtype: DALIDataType, shape_like: DataNode | None, arguments: DrawArguments
+@operator()
+def beta(
+    shape_like: DataNode | None = None,
+    /,
+    *,
+    alpha: PerSample[float] = 1.0,
+    beta: PerSample[float] = 1.0,
+    dtype: DALIDataType = types.FLOAT,
+    **arguments: Unpack[DrawArguments],
 ) -> Planner:
+    """Numbers from 0 to 1, from the beta distribution. Their mean is `alpha / (alpha + beta)`.
+
+    >>> weights = fn.random.beta(alpha=0.2, beta=0.2)
+    """
+    if not dtype.is_float:
+        raise ArgumentError(f"dtype={dtype.name} is not a float type")
+
+    def draw(call: Call, counts: Array) -> Array:
+        first, second = call.scalars("alpha"), call.scalars("beta")
+        require((first > 0) & (second > 0), lambda i: f"alpha={first[i]} and beta={second[i]} must be positive")
+        return beta_numbers(call.keys(), first, second, counts, call.share)
+
+    return _planner(draw, dtype, shape_like, arguments)
+
+
+@operator(devices=("cpu",))
+def choice(
+    a: DataNode,
+    shape_like: DataNode | None = None,
+    /,
+    *,
+    p: PerSample[Floats] | None = None,
+    **arguments: Unpack[DrawArguments],
+) -> Planner:
+    """Picks from the first axis of `a`, or for an integer `a`, from 0 to `a - 1`. `p` gives each its probability.
+
+    >>> filters = fn.random.choice([types.INTERP_LINEAR, types.INTERP_CUBIC], p=[0.75, 0.25])
+    """
+    _check_one_shape(shape_like, arguments)
+
+    def plan(call: Call, given: Value, like: Value | None = None) -> Value:
+        if not given.rank and (given.dtype.is_float or given.dtype is types.BOOL):
+            raise ArgumentError(f"a single number to choose below must be an integer, not {given.dtype.label}")
+        options = given.shapes[:, 0] if given.rank else call.numbers(given, "a")[:, 0].astype(np.int64)
+        require(options > 0, lambda i: f"there are {options[i]} values to choose from")
+        outer = like.shapes if like else given_shapes(call)
+        check_size(shapes := np.column_stack([outer, given.shapes[:, 1:]]))
+        counts = outer.prod(axis=1)
+        picks = _picks(call, options, counts)
+        if not given.rank:
+            return small.packed(picks.astype(given.dtype.storage), shapes, given.dtype)
+        batch, sizes = call.on_host(given), given.shapes[:, 1:].prod(axis=1).repeat(counts)
+        places = batch.offsets.repeat(counts) + picks * sizes
+        if given.rank > 1:
+            places = small.places(places, np.ones_like(sizes)[:, None], sizes[:, None])
+        layout = {0: given.layout[1:], 1: given.layout}.get(outer.shape[1], "")
+        return small.packed(batch.data[places], shapes, given.dtype, layout)
+
+    return plan
+
+
+def _picks(call: Call, options: Array, counts: Array) -> Array:
+    """For each sample in turn, `counts` numbers below its `options`."""
+    shares = call.uniform(counts)
+    if not call.given("p"):
+        return (shares * options.repeat(counts)).astype(np.int64)
+    chances, lengths = call.lists("p")
+    require(lengths == options, lambda i: f"p has {lengths[i]} values, and there are {options[i]} to choose from")
+    bounds = bounds_of(options)
+    totals, least = (reduce.reduceat(chances, bounds[:-1]) for reduce in (np.add, np.minimum))
+    require(
+        (least >= 0) & (np.abs(totals - 1) < 1e-4),
+        lambda i: f"p must be probabilities that sum to 1, but their sum is {totals[i]:g} and the least {least[i]:g}",
+    )
+    ends = np.cumsum(chances)  # through the whole batch, so that one search serves every sample
+    found = np.searchsorted(ends, ends[bounds[1:] - 1].repeat(counts) - shares * totals.repeat(counts))
+    return np.maximum(found - bounds[:-1].repeat(counts), 0)
+
+
+def _check_one_shape(shape_like: DataNode | None, arguments: DrawArguments) -> None:
     if shape_like is not None and "shape" in arguments:
         raise ArgumentError("shape cannot be given together with an input")
 
+
+def _planner(
+    draw: Callable[[Call, Array], Array], dtype: DALIDataType, shape_like: DataNode | None, arguments: DrawArguments
+) -> Planner:
+    _check_one_shape(shape_like, arguments)
+
     def plan(call: Call, like: Value | None = None) -> Value:
-        shapes = like.shapes if like else call.vectors("shape", (), range(33))
-        require(shapes >= 0, lambda i: f"shape={shapes[i].tolist()} is negative")
-        check_size(shapes)
-        shapes = shapes.astype(np.int64)
+        shapes = like.shapes if like else given_shapes(call)
         numbers = convert_numbers(draw(call, shapes.prod(axis=1)), dtype)
         return convert(Batch.of(Samples.packed(numbers, shapes, like.layout if like else "")), dtype)
 
