@@ -18,7 +18,7 @@ from headrace.pipeline import DataNode
 from headrace.pipeline.pipeline import scheduler_of
 from headrace.plugin.pytorch import DALIClassificationIterator
 from headrace.readers.caffe import write_encoded
-from headrace.readers.files import find_pictures
+from headrace.readers.listing import find_pictures
 
 BATCH_SIZE = 128
 MOST_PHOTOS = 2000
@@ -54,7 +54,7 @@ def drawn_pictures(count: int = 64) -> Pictures:
 
 def folder_pictures(folder: Path) -> Pictures:
     """The first `MOST_PHOTOS` pictures under a folder, labelled by the folder that each is in."""
-    paths = [Path(name) for name in find_pictures(folder, MOST_PHOTOS)]
+    paths = [folder / name for name in find_pictures(folder, MOST_PHOTOS)]
     labels = {parent: label for label, parent in enumerate(sorted({path.parent for path in paths}))}
     return ((str(path.relative_to(folder)), path.read_bytes(), labels[path.parent]) for path in paths)
 

@@ -1,6 +1,5 @@
 """`headrace index` and `headrace cache`."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +14,9 @@ from headrace.jpeg_layout import SOUND
 from headrace.readers import index_cache
 from headrace.readers.caffe import CaffeDataset
 from headrace.readers.decoding import Pictures
-from headrace.readers.files import FileDataset, find_pictures
+from headrace.readers.files import FileDataset
 from headrace.readers.jpeg_index import DAMAGE
+from headrace.readers.listing import find_pictures
 from headrace.readers.samples import Dataset
 from headrace.readers.seeking import Seeker
 from headrace.types import Array
@@ -30,7 +30,7 @@ def _open(path: Path) -> Dataset:
     if not path.is_dir() or (path / "data.mdb").exists():
         return CaffeDataset([path], labels=False)
     names = find_pictures(path)
-    return FileDataset(os.curdir, names, [0] * len(names))
+    return FileDataset(path, names, [0] * len(names))
 
 
 def _index_group(dataset: Dataset, records: Array) -> tuple[Counter[str], list[str]]:

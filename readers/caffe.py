@@ -1,6 +1,7 @@
 """Caffe data sets: LMDB files of `Datum` records."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -8,85 +9,122 @@ import numpy as np
 
 from headrace.errors import DataError, require
 from headrace.readers import datum
-from headrace.readers.lmdb_file import LmdbFile
+from headrace.readers.lmdb_file import LmdbRecords
+from headrace.readers.mapped import PathLike
 from headrace.readers.messages import message_class
-from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of, copy_runs
+from headrace.readers.samples import Samples, bounds_of
+from headrace.readers.signatures import formats_of
 from headrace.types import Array
 
+DATUMS, CAFFE2, PICKLES, PICTURES, UNKNOWN = (
+    "Caffe Datums",
+    "Caffe2's TensorProtos",
+    "pickles",
+    "bare pictures",
+    "records of an unknown kind",
+)
+_SURVEYED = 15  # records, so that one damaged record does not decide what a database holds
 _KINDS = ("an encoded picture", "raw bytes", "raw floats")
 _ENCODED, _RAW, _FLOAT = range(3)
 
 
-class CaffeDataset:
-    """One or more databases, end to end. Raw pictures come as stored, in CHW layout."""
+def content_of(records: LmdbRecords) -> str:
+    """What most of a database's values are."""
+    some = records.spread(_SURVEYED)
+    place = records.files.data, records.offsets[some], records.lengths[some]
+    found: Counter[str] = Counter()
+    for record, fields, form in zip(some.tolist(), datum.scan(*place), formats_of(*place)):
+        value = records[record]
+        start, is_sound = bytes(value[:1]), not fields[datum.BROKEN]
+        if start == b"\x80" or (start in (b"(", b"]", b"}") and value[-1] == ord(".") and not is_sound):
+            found[PICKLES] += 1
+        elif is_sound and fields[[datum.DATA, datum.FLOATS, datum.HAS_LABEL]].any():
+            found[DATUMS] += 1
+        elif form or (is_sound and start == b"\n"):
+            found[PICTURES if form else CAFFE2] += 1
+    return max(found, key=found.__getitem__, default=UNKNOWN)
 
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], images: bool = True, labels: bool = True) -> None:
-        self._files = [LmdbFile(path) for path in paths]
-        self._bounds = bounds_of(np.array([len(file) for file in self._files]))
-        self._images, self._labels = images, labels
-        self._checked = [np.zeros(len(file.data) // CHECKED_SPAN + 1, np.int64) for file in self._files]
+
+class LmdbDataset:
+    """What every data set in LMDB files shares."""
+
+    def __init__(self, records: LmdbRecords) -> None:
+        self.records = records
 
     def __len__(self) -> int:
-        return int(self._bounds[-1])
+        return len(self.records)
 
     def describe(self, record: int) -> str:
-        which = int(np.searchsorted(self._bounds, record, side="right")) - 1
-        file = self._files[which]
-        return f"the record {file.key(record - self._bounds[which])!r} of {file.path}"
+        return self.records.describe(record)
+
+    def key(self, record: int) -> str:
+        return self.records.key(record)
+
+    def read_ahead(self, records: Array) -> None:
+        self.records.read_ahead(records)
+
+
+class CaffeDataset(LmdbDataset):
+    """One or more databases, end to end. Raw pictures come as stored, in CHW layout."""
+
+    def __init__(self, source: Sequence[PathLike] | LmdbRecords, images: bool = True, labels: bool = True) -> None:
+        super().__init__(records := source if isinstance(source, LmdbRecords) else LmdbRecords.of(source))
+        self._images, self._labels, self._data = images, labels, records.files.data
+        content = content_of(records)
+        if records.key(0).startswith("im") and records.key(len(records) - 1).startswith("label") and content != DATUMS:
+            content = f"pictures and labels under paired keys, such as {records.key(0)!r}"
+        if content not in (DATUMS, UNKNOWN):
+            call = "caffe2" if content == CAFFE2 else "lmdb"
+            raise records.files.error(0, f"holds {content}, not {DATUMS}; read it with fn.readers.{call}")
+        some = records.spread(_SURVEYED)
+        fields = datum.scan(self._data, records.offsets[some], records.lengths[some])
+        sound = (fields[:, datum.BROKEN] == 0) & fields[:, [datum.DATA, datum.FLOATS]].any(axis=1)
+        self._usual = int(np.bincount(self._kinds(fields)[0][sound], minlength=1).argmax())
 
     def read(self, records: Array) -> list[Samples]:
-        data, offsets, lengths, checked = self._locate(records)
-        fields = datum.scan(data, offsets, lengths)
+        offsets, lengths = self.records.offsets[records], self.records.lengths[records]
+        fields = datum.scan(self._data, offsets, lengths)
         require(fields[:, datum.BROKEN] == 0, lambda _: "the record is not a Caffe Datum, or is cut short", DataError)
-        outputs = [_pictures(data, offsets, lengths, fields, checked)] if self._images else []
+        outputs = [self._pictures(offsets, lengths, fields)] if self._images else []
         if self._labels:
             labels = fields[:, datum.LABEL].astype(np.int32)
             outputs.append(Samples(labels, np.arange(len(records)), fields[:, [datum.HAS_LABEL]]))
         return outputs
 
-    def _locate(self, records: Array) -> tuple[Array, Array, Array, Array | None]:
-        """The records' bytes: in place, unless they come from several files."""
-        which = np.searchsorted(self._bounds, records, side="right") - 1
-        local = records - self._bounds[which]
-        parts = [(self._files[index], which == index) for index in set(which.tolist())]
-        offsets, lengths = np.empty((2, len(records)), np.int64)
-        for file, own in parts:
-            offsets[own], lengths[own] = file.offsets[local[own]], file.lengths[local[own]]
-        if len(parts) == 1:
-            return parts[0][0].data, offsets, lengths, self._checked[which[0]]
-        bounds = bounds_of(lengths)
-        data = np.empty(bounds[-1], np.uint8)
-        for file, own in parts:
-            copy_runs(data, bounds[:-1][own], file.data, offsets[own], lengths[own])
-        return data, bounds[:-1], lengths, None
+    def _kinds(self, fields: Array) -> tuple[Array, Array, Array]:
+        """Each record's kind, its count of values, and the count that its shape calls for."""
+        shapes, size = fields[:, datum.CHANNELS : datum.WIDTH + 1], fields[:, datum.DATA]
+        counts, needed = np.where(size > 0, size, fields[:, datum.FLOATS]), shapes.clip(0).prod(axis=1, dtype=float)
+        encoded = fields[:, datum.ENCODED]
+        raw = np.where(encoded < 0, needed > 0, (encoded == 0) & shapes.any(axis=1))
+        # Caffe's MNIST converter leaves `encoded` out of raw records, and some scripts leave it out of encoded ones.
+        if (unsure := raw & (encoded < 0) & (counts != needed)).any():
+            raw[unsure] = formats_of(self._data, fields[unsure, datum.DATA_AT], size[unsure]) == ""
+        return np.where(size > 0, raw, _FLOAT), counts, needed
+
+    def _pictures(self, offsets: Array, lengths: Array, fields: Array) -> Samples:
+        kinds, counts, needed = self._kinds(fields)
+        shapes, usual = fields[:, datum.CHANNELS : datum.WIDTH + 1], self._usual
+
+        def wrong_length(i: int) -> str:
+            cause = "is cut short" if counts[i] < needed[i] else "is too long"
+            shape = " x ".join(map(str, shapes[i]))
+            return f"the raw record {cause}: it has {counts[i]} values, but a shape of {shape} (C x H x W)"
+
+        require(counts > 0, lambda _: "the record is empty: it has no picture data", DataError)
+        require((kinds == _ENCODED) | (counts == needed), wrong_length, DataError)
+        require(kinds == usual, lambda i: f"the record holds {_KINDS[kinds[i]]}, and others {_KINDS[usual]}", DataError)
+        if usual == _ENCODED:
+            return self.records.files.samples(fields[:, datum.DATA_AT], counts)
+        if usual == _RAW:
+            return Samples(self._data, fields[:, datum.DATA_AT], shapes, "CHW")
+        bounds = bounds_of(counts)
+        floats = np.empty(bounds[-1], np.float32)
+        datum.scan(self._data, offsets, lengths, floats, bounds)
+        return Samples(floats, bounds[:-1], shapes, "CHW")
 
 
-def _pictures(data: Array, offsets: Array, lengths: Array, fields: Array, checked: Array | None) -> Samples:
-    shapes, size, encoded = fields[:, datum.CHANNELS : datum.WIDTH + 1], fields[:, datum.DATA], fields[:, datum.ENCODED]
-    counts = np.where(size > 0, size, fields[:, datum.FLOATS])
-    require(counts > 0, lambda _: "the record is empty: it has no picture data", DataError)
-    fits = (shapes > 0).all(axis=1) & (shapes.prod(axis=1, dtype=np.float64) == counts)
-    # Caffe's MNIST converter leaves `encoded` out of raw records, and some scripts leave it out of encoded ones.
-    raw = np.where(encoded < 0, fits, (encoded == 0) & shapes.any(axis=1))
-    kinds = np.where(size > 0, raw, _FLOAT)
-    require(
-        (kinds == _ENCODED) | fits,
-        lambda i: f"the record has {counts[i]} values, but a shape of {' x '.join(map(str, shapes[i]))} (C x H x W)",
-        DataError,
-    )
-    usual = np.bincount(kinds).argmax()
-    require(kinds == usual, lambda i: f"the record holds {_KINDS[kinds[i]]}, and others {_KINDS[usual]}", DataError)
-    if usual == _ENCODED:
-        return Samples(data, fields[:, datum.DATA_AT], size[:, None], checked=checked)
-    if usual == _RAW:
-        return Samples(data, fields[:, datum.DATA_AT], shapes, "CHW")
-    bounds = bounds_of(counts)
-    floats = np.empty(bounds[-1], np.float32)
-    datum.scan(data, offsets, lengths, floats, bounds)
-    return Samples(floats, bounds[:-1], shapes, "CHW")
-
-
-def write_encoded(path: str | os.PathLike[str], pictures: Iterable[tuple[str, bytes, int]]) -> None:
+def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]]) -> None:
     """Write a new database from each picture's name, encoded bytes and label. Keys are as Caffe makes them."""
     import lmdb
 

@@ -7,7 +7,7 @@ import pytest
 from headrace import types
 from headrace.errors import DataError
 from headrace.readers import datum
-from headrace.readers.lmdb_file import LmdbFile
+from headrace.readers.lmdb_file import LmdbRecords
 from headrace.readers.messages import message_class
 from tests.support import (
     assert_close,
@@ -64,10 +64,10 @@ def test_the_decoder_takes_raw_records_as_bgr(tmp_path, decoder_device):
 
 
 def test_labels_may_be_negative_or_absent_and_flags_may_be_missing(tmp_path):
-    records = [{"data": b"abc", "label": -5}, {"data": b"de", "channels": 3, "height": 9, "width": 9}]
+    records = [{"data": b"abc", "label": -5}, {"data": b"\xff\xd8de", "channels": 3, "height": 9, "width": 9}]
     data, labels = read(write_database(tmp_path, records), 2)
     assert_close(samples(labels), [np.int32([-5]), np.int32([])])
-    assert [sample.tobytes() for sample in samples(data)] == [b"abc", b"de"]
+    assert [sample.tobytes() for sample in samples(data)] == [b"abc", b"\xff\xd8de"]
 
 
 def test_a_list_of_paths_is_one_data_set(tmp_path, database, jpegs):
@@ -104,9 +104,8 @@ def test_the_scanner_finds_what_lmdb_finds(tmp_path, version):
         with database.begin() as transaction:
             wanted = [(key.decode(), value) for key, value in transaction.cursor()]
         assert database.stat()["depth"] >= 3
-    file = LmdbFile(tmp_path)
-    spans = enumerate(zip(file.offsets, file.lengths))
-    assert [(file.key(index), bytes(file.data[start : start + length])) for index, (start, length) in spans] == wanted
+    file = LmdbRecords.of([tmp_path])
+    assert [(file.key(index), bytes(file[index])) for index in range(len(file))] == wanted
 
 
 def test_the_datum_scanner_agrees_with_protobuf_on_mutated_records():
@@ -135,7 +134,13 @@ def test_the_datum_scanner_agrees_with_protobuf_on_mutated_records():
 
 def test_bad_databases_are_named(tmp_path, database):
     whole = (database / "data.mdb").read_bytes()
-    for cause, content in [("is empty", b""), ("not an LMDB", b"hello" * 999), ("cut short", whole[:-5000])]:
+    for cause, content in [
+        ("is empty", b""),
+        ("not an LMDB", b"hello" * 999),
+        ("Git LFS", b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"),
+        ("cut short at the record '00000009_j'", whole[:-5000]),
+        *(("cut short", whole[:size]) for size in (10, 100, 4096, 8192, 9000)),
+    ]:
         (tmp_path / "file").write_bytes(content)
         with pytest.raises(DataError, match=f"readers.caffe.*file.* {cause}.*\n.*support.py, line"):
             caffe_labels(tmp_path / "file").build()
@@ -154,7 +159,7 @@ def test_a_mutated_database_opens_or_raises(tmp_path):
         data[places] = random.integers(0, 256, 6)
         data.tofile(tmp_path / "mutated")
         try:
-            file = LmdbFile(tmp_path / "mutated")
+            file = LmdbRecords.of([tmp_path / "mutated"])
             outcomes.add(bool(((file.offsets >= 0) & (file.offsets + file.lengths <= len(data))).all()))
         except DataError:
             outcomes.add(None)
@@ -166,7 +171,8 @@ def test_a_mutated_database_opens_or_raises(tmp_path):
     [
         (b"\xff\xd8 bare bytes", "not a Caffe Datum"),
         ({"label": 1}, "the record is empty"),
-        (raw(picture(2, 2), encoded=False, width=3), "has 12 values, but a shape of 3 x 2 x 3"),
+        (raw(picture(2, 2), width=3), "cut short: it has 12 values, but a shape of 3 x 2 x 3"),
+        (raw(picture(2, 2), encoded=False, width=1), "too long: it has 12 values"),
         ({"data": b"abc", "encoded": True}, "holds an encoded picture, and others raw bytes"),
     ],
 )

@@ -1,13 +1,19 @@
 """The reader of one file for each sample."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
 
 from headrace.errors import ArgumentError, DataError
 from headrace.fn._declaration import Definition
 from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader, reader_definition
-from headrace.readers import files as file_sets
-from headrace.readers.samples import Dataset
+from headrace.pipeline.buffers import HostPool
+from headrace.pipeline.evaluation import Call
+from headrace.readers import listing
+from headrace.readers.files import FileDataset
+from headrace.readers.listing import Listing
 
 __all__ = ["file"]
 
@@ -18,16 +24,17 @@ def file(
     file_root: Path | None = None,
     file_list: Path | None = None,
     files: Path | Sequence[Path] | None = None,
-    labels: int | Sequence[int] | None = None,
-    file_filters: str | Sequence[str] = file_sets.FILE_FILTERS,
+    labels: Any = None,
+    file_filters: str | Sequence[str] = listing.FILE_FILTERS,
     dir_filters: str | Sequence[str] = "*",
     case_sensitive_filter: bool = False,
     **arguments: Unpack[ReaderArguments],
 ) -> Definition:
-    """Read the bytes of files, and int32 labels.
+    """Read the bytes of files, and their labels.
 
-    The files are those in the class folders of `file_root`; or in `file_list`, a UTF-8 text file of `name label`
-    lines; or `files`, whose `labels` default to 0, 1, 2 and so on. Names are relative to `file_root` if it is given.
+    The files are those at any depth in the class folders of `file_root`; or in `file_list`, a UTF-8 text file of
+    `name label` lines; or `files`, whose `labels` default to 0, 1, 2 and so on. Names are relative to `file_root` if it
+    is given. A label is a number or an array: int32, or float32 if any is a float, or of 64 bits if any needs them.
 
     >>> jpegs, labels = fn.readers.file(file_root=folder)
     """
@@ -38,14 +45,29 @@ def file(
     if file_root is None and file_list is None and files is None:
         raise ArgumentError("give one of file_root, file_list and files")
 
-    def open_dataset() -> Dataset:
+    def find() -> Listing:
         if file_list is not None:
-            return file_sets.from_list(file_list, file_root)
+            return listing.from_list(file_list, file_root)
         if files is None:
             filters = listed(file_filters), listed(dir_filters)
-            return file_sets.from_folders(file_root or ".", *filters, case_sensitive_filter)
+            return listing.from_folders(file_root or ".", *filters, case_sensitive_filter)
         if not (names := listed(files)):
             raise DataError("files is an empty list")
-        return file_sets.FileDataset(file_root or ".", names, range(len(names)) if labels is None else listed(labels))
+        return Listing(file_root or ".", names, np.arange(len(names)) if labels is None else _one_for_each(labels))
 
-    return reader_definition(open_dataset, arguments, 2)
+    def open_dataset() -> FileDataset:
+        found = find()
+        return FileDataset(found.root, found.names, found.labels, HostPool().allocate)
+
+    definition = reader_definition(open_dataset, arguments, 2)
+
+    def plan(call: Call) -> Any:
+        outputs = definition.plan(call)
+        outputs[0].exclusive = True  # The bytes were read for this batch alone, so the user can have them with no copy.
+        return outputs
+
+    return replace(definition, plan=plan)
+
+
+def _one_for_each(labels: Any) -> Any:
+    return labels if isinstance(labels, Sequence) else np.atleast_1d(np.asarray(labels))
