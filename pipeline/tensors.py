@@ -114,6 +114,11 @@ class TensorList:
             )
         return self._batch.tensor(0, [len(shapes[:rows]), *shapes[0].tolist()])
 
+    def as_torch_list(self, rows: int | None = None) -> list[torch.Tensor]:
+        """Each sample, or each of the first `rows`, as a torch tensor. They may differ in shape."""
+        batch = self._batch
+        return list(map(batch.tensor, batch.offsets[:rows].tolist(), batch.shapes[:rows].tolist()))
+
     def as_tensor(self) -> Tensor:
         return self._sample(self.as_torch(), self.layout() and "N" + self.layout())
 

@@ -1,12 +1,28 @@
 """Iterators that give torch tensors."""
 
+from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any, Literal
 
+import numpy as np
+import torch
+
+from headrace.errors import ArgumentError, HeadraceError
 from headrace.fn import torch_python_function
 from headrace.ops import TorchPythonFunction
+from headrace.pipeline import Pipeline
+from headrace.pipeline.arguments import checked
+from headrace.pipeline.tensors import TensorList
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 
-__all__ = ["DALIClassificationIterator", "DALIGenericIterator", "LastBatchPolicy", "TorchPythonFunction", "fn"]
+__all__ = [
+    "DALIClassificationIterator",
+    "DALIGenericIterator",
+    "DALIRaggedIterator",
+    "LastBatchPolicy",
+    "TorchPythonFunction",
+    "fn",
+]
 fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps these two here.
 
 
@@ -16,3 +32,48 @@ class DALIGenericIterator(BaseIterator):
 
 class DALIClassificationIterator(Classification, DALIGenericIterator):
     __doc__ = Classification.__doc__
+
+
+class DALIRaggedIterator(BaseIterator):
+    """Like `DALIGenericIterator`, for outputs whose samples differ in shape, such as boxes.
+
+    `output_types` has a tag for each output. `DENSE_TAG`, the default, gives one tensor, and `SPARSE_LIST_TAG` a list
+    of them. `SPARSE_COO_TAG` gives a sparse tensor over the samples and their first axis, whose other axes are dense.
+    """
+
+    DENSE_TAG, SPARSE_LIST_TAG, SPARSE_COO_TAG = "dense", "sparse_list", "sparse_coo"
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: int = -1,
+        reader_name: str | None = None,
+        output_types: Sequence[str] | None = None,
+        *arguments: Any,
+        **named: Any,
+    ) -> None:
+        names = checked("output_map", output_map, Sequence[str])
+        tags = [self.DENSE_TAG] * len(names) if output_types is None else output_types
+        tags = checked("output_types", tags, Sequence[Literal["dense", "sparse_list", "sparse_coo"]])
+        if len(tags) != len(names):
+            raise ArgumentError(f"output_types={tags} does not have a tag for each of output_map={names}")
+        self._tags = dict(zip(names, tags))
+        super().__init__(pipelines, names, size, reader_name, *arguments, **named)
+
+    def _stack(self, name: str, batch: TensorList, rows: int | None) -> Any:  # type: ignore[override]
+        if self._tags[name] == self.DENSE_TAG:
+            return super()._stack(name, batch, rows)
+        return batch.as_torch_list(rows) if self._tags[name] == self.SPARSE_LIST_TAG else _sparse(name, batch, rows)
+
+
+def _sparse(name: str, batch: TensorList, rows: int | None) -> torch.Tensor:
+    shapes = batch.shape()
+    if not batch.ndim() or len({shape[1:] for shape in shapes}) > 1:
+        raise HeadraceError(f"the output {name!r}: SPARSE_COO_TAG needs samples that differ only along a first axis")
+    counts = np.array([shape[0] for shape in shapes[:rows]], np.int64)
+    values = torch.cat(batch.as_torch_list())[: counts.sum()]
+    present = np.arange(counts.max(initial=0)) < counts[:, None]
+    indices = torch.from_numpy(np.array(present.nonzero())).to(values.device)
+    size = (*present.shape, *values.shape[1:])
+    return torch.sparse_coo_tensor(indices, values, size, check_invariants=False, is_coalesced=True)
