@@ -3,7 +3,8 @@
 A parameter may be a number per sample or per channel, a position, or another batch: a stage cannot tell which.
 """
 
-from functools import cache
+import operator
+from functools import cache, reduce
 from typing import Any
 
 from headrace.kernels.language import tl
@@ -120,3 +121,9 @@ def look_up(key: tl.tensor, table: Any) -> tl.tensor:
     if key.dtype.bits > 16 or key.dtype.kind == "i":
         key = tl.minimum(key.to(tl.uint64 if key.dtype.bits > 32 else tl.uint32), 2**30)
     return table.at(tl.zeros((), tl.int32), key.to(tl.int32))
+
+
+@Stage
+def fill_regions(value: tl.tensor, fill: tl.tensor, **masks: tl.tensor) -> tl.tensor:
+    """There is a mask for each axis, with a bit for each region that spans this index."""
+    return tl.where(reduce(operator.and_, masks.values()) != 0, fill, value)

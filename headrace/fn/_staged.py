@@ -4,7 +4,6 @@ import abc
 import functools
 import inspect
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +14,16 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Planner, declared
 from headrace.fn._parameters import Given, own_parameters
 from headrace.fn._windows import as_image, by_channels
+from headrace.fn.noise import random_operands
 from headrace.kernels.expression import argument, float32, int32, int64
-from headrace.kernels.sampling import Random, sample
+from headrace.kernels.noise import random_of
+from headrace.kernels.sampling import sample
 from headrace.kernels.stage import Stage
 from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline import primitives
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Anywhere, Position, Value
-from headrace.pipeline.window import dense_strides
 from headrace.types import DALIDataType, DALIInterpType
 
 _AXES = {"x": "W", "y": "H", "channel": "C", "width": "W", "height": "H"}
@@ -119,8 +119,7 @@ class _Staged(abc.ABC):
         named: dict[str, Any] = {}
         for name in self._supplied:
             if name == "random":
-                places = (value for key, value in flat.items() if key.startswith("place "))
-                named[name] = Random(flat["key"], functools.reduce(operator.add, places))
+                named[name] = random_of(flat)
             else:
                 named[name] = flat[name] if name == "channel" else flat[name].to(float32) + 0.5 * (name in ("x", "y"))
         for one in self._given:
@@ -136,12 +135,7 @@ class _Staged(abc.ABC):
         zeros = np.zeros(call.size, np.int64)
         for name in dict.fromkeys([*needed, *self._supplied]):
             if name == "random":
-                flat["key"] = call.keys().view(np.int64)
-                pixels, channel = data.shapes.copy(), -1 if by_channel else data.layout.index("C")
-                pixels[:, [channel] * (channel >= 0)] = 1
-                for axis, strides in enumerate(dense_strides(pixels).T if data.rank else ()):
-                    flat[f"place {axis}"] = Position(axis, zeros, strides)
-                flat.setdefault("place 0", np.int32(0))
+                flat |= random_operands(call.keys(), data.shapes, None if by_channel else data.layout.index("C"))
             elif (axis := data.layout.find(_AXES[name])) < 0:
                 flat[name] = np.int32(0)  # the one channel of an image that has no such axis
             elif name in ("width", "height"):
