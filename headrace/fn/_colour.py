@@ -1,13 +1,15 @@
-"""Colour operators that are linear in a pixel's channels."""
+"""Colour operators. DALI's are all linear in a pixel's channels."""
 
 from typing import Unpack
 
 import numpy as np
 
 from headrace import types
-from headrace.errors import ArgumentError, require
+from headrace.errors import ArgumentError
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.fn._frames import Frames
+from headrace.fn._jitter import color_jitter
+from headrace.fn._levels import channel_axis, full_range
 from headrace.fn._linear import mixed
 from headrace.fn._windows import as_image
 from headrace.kernels import stages
@@ -22,6 +24,7 @@ from headrace.types import Array, DALIDataType, DALIImageType
 __all__ = [
     "brightness",
     "brightness_contrast",
+    "color_jitter",
     "color_space_conversion",
     "color_twist",
     "contrast",
@@ -44,22 +47,6 @@ class ColourArguments(Common, total=False):
     """
 
     dtype: DALIDataType
-
-
-def full_range(dtype: DALIDataType) -> float:
-    """The value of white."""
-    if dtype is types.BOOL:
-        raise ArgumentError("it works on numbers, not on bool")
-    return 1.0 if dtype.is_float else float(np.iinfo(dtype.storage).max)
-
-
-def channel_axis(data: Value, count: int) -> int:
-    """That of images which must have so many channels."""
-    if (axis := data.layout.find("C")) < 0:
-        raise ArgumentError(f"the input's layout is {data.layout!r}, and must have C")
-    counts = data.shapes[:, axis]
-    require(counts == count, lambda i: f"the image has {counts[i]} channels, and must have {count}")
-    return axis
 
 
 def _plan_levels(call: Call, data: Value) -> Value:
