@@ -84,7 +84,7 @@ def _call(arguments: dict[str, Any]) -> str:
 
 
 def page() -> str:
-    functions = sorted(operators(), key=lambda function: function.kind)
+    functions = sorted(set(operators()), key=lambda function: function.kind)
     links = ", ".join(f"[{one.kind}](#{one.kind.replace('.', '')})" for one in functions)
     maths = [name for name, one in vars(headrace.math).items() if getattr(one, "__module__", "") == "headrace.math"]
     listed = ", ".join(f"`{name}`" for name in sorted(maths) if not name.startswith("_"))

@@ -51,7 +51,7 @@ def _row_loop(program: Program) -> Any:
         return [stored(target + at, result) for target, result in zip(targets, results)]
 
     elements = [in_memory(program.dtype)] * channels + [read.element for read in reads]
-    return compile_loop(body, [int64, None, None, *elements])
+    return compile_loop(body, [int64, None, None, *elements], _TILE)
 
 
 @inlined

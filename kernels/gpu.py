@@ -139,7 +139,8 @@ def _fused(trace: Trace, reads: tuple[tuple[int, Read], ...], lanes: int, column
         operands += [f"read{index}[{lane}]" for lane in range(lanes)]
     body.append(f"result = pixel({', '.join(['row', 'y', 'x', *operands])})")
     body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(len(trace.results) - 1)]
-    stages = as_jit("pixel", ["row", "y", "x", *parameters], trace)
+    blocks = ["x", "y", *(name for name, operand in zip(parameters, operands) if operand.startswith("read"))]
+    stages = as_jit("pixel", ["row", "y", "x", *parameters], trace, blocks)
     names = {"place": place, "copy": _copy, "resample": _resample, "store": _store, "pixel": stages}
     return define("fused", ["rows", "blocks", "out", *(f"source{index}" for index in range(len(reads)))], body, names)
 

@@ -4,7 +4,7 @@ That takes a few hundredths of a second, so nothing is cached on disk.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numba
@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from headrace.kernels.expression import argument, dtype, int64, pointer, tensor
+from headrace.kernels.expression import argument, dtype, int1, int8, int64, pointer, tensor
+from headrace.kernels.guards import Section, sections
 from headrace.kernels.trace import Line, Trace
 
 _WORD = ir.IntType(64)
@@ -53,7 +54,7 @@ def _converted(builder: Any, value: Any, own: dtype, to: dtype) -> Any:
     return convert(value, _type(to))
 
 
-def _emit(builder: Any, line: Line, operands: list[Any], types: list[dtype]) -> Any:
+def _emit(builder: Any, line: Line, operands: Sequence[Any] = (), types: Sequence[dtype] = ()) -> Any:
     kind = _type(line.dtype)
     match line.operation:
         case "constant":
@@ -77,21 +78,52 @@ def _emit(builder: Any, line: Line, operands: list[Any], types: list[dtype]) -> 
     return {"f": floats, "i": builder.icmp_signed, "u": builder.icmp_unsigned}[types[0].kind](line.operation, *operands)
 
 
-def compile_loop(body: Callable[..., Sequence[tensor]], arguments: Sequence[dtype | None]) -> Any:
+def _emit_loops(builder: Any, trace: Trace, count: Any, arguments: Sequence[Any], most: int | None) -> None:
+    """A loop for each section, since a jump inside one would not be vectorised. Values pass between them in arrays."""
+    lines, values = trace.lines, dict[int, Any]()
+    first, *others = sections(*trace, "0") if most else [Section((), [], []), Section((), [*range(len(lines))], [])]
+    elements = {at: int8 if lines[at].dtype == int1 else lines[at].dtype for one in others for at in one.exports}
+    arrays = {at: builder.alloca(_type(element), most) for at, element in elements.items()}
+
+    def emit(places: list[int], index: Any, known: dict[int, Any]) -> None:
+        for place in places:
+            if (line := lines[place]).operation == "argument":
+                known[place] = [index, *arguments][int(line.detail)]
+                continue
+            for at in (at for at in line.operands if at not in known):
+                if lines[at].operation == "argument":  # LLVM must see the index, to know what is contiguous.
+                    known[at] = index
+                else:
+                    known[at] = builder.trunc(builder.load(builder.gep(arrays[at], [index])), _type(lines[at].dtype))
+            known[place] = _emit(builder, line, *zip(*((known[at], lines[at].dtype) for at in line.operands)))
+
+    emit(first.lines, None, values)
+    for guard, places, exports in others:
+        terms = (values[at] if truth else builder.not_(values[at]) for at, truth in guard)
+        with builder.if_then(reduce(builder.and_, terms, cgutils.true_bit)), cgutils.for_range(builder, count) as loop:
+            emit(places, loop.index, known := values.copy())
+            for at in exports:
+                builder.store(builder.zext(known[at], _type(elements[at])), builder.gep(arrays[at], [loop.index]))
+
+
+def compile_loop(
+    body: Callable[..., Sequence[tensor]], arguments: Sequence[dtype | None], most: int | None = None
+) -> Any:
     """Compile a loop, for `index` in `range(count)`, of the stores that `body(index, *arguments)` returns.
 
     Its `address` is that of a C function of two words: the address of the arguments, as int64, and `count`.
 
     An argument is a pointer to the given type, or an int64 for None. Nothing written through one pointer may be
-    reached through another, which lets LLVM vectorise the loop.
+    reached through another, which lets LLVM vectorise the loop. Given the `most` that `count` can be, it
+    jumps over what a choice does not need.
     """
     values = [argument(str(place), element or int64) for place, element in enumerate([None, *arguments])]
     given = (pointer(value) if element else value for value, element in zip(values, [None, *arguments]))
-    return _compiled(Trace.of(body(*given)), tuple(arguments))
+    return _compiled(Trace.of(body(*given)), tuple(arguments), most)
 
 
 @cache
-def _compiled(trace: Trace, arguments: tuple[dtype | None, ...]) -> Any:
+def _compiled(trace: Trace, arguments: tuple[dtype | None, ...], most: int | None) -> Any:
     kinds = [_WORD if element is None else _type(element).as_pointer() for element in arguments]
 
     def define(module: Any) -> Any:
@@ -101,14 +133,7 @@ def _compiled(trace: Trace, arguments: tuple[dtype | None, ...]) -> Any:
             if value.type is not _WORD:
                 value.add_attribute("noalias")
         builder = ir.IRBuilder(function.append_basic_block())
-        with cgutils.for_range(builder, function.args[0]) as loop:
-            given, values = [loop.index, *function.args[1:]], []
-            for line in trace.lines:
-                if line.operation == "argument":
-                    values.append(given[int(line.detail)])
-                    continue
-                types = [trace.lines[operand].dtype for operand in line.operands]
-                values.append(_emit(builder, line, [values[operand] for operand in line.operands], types))
+        _emit_loops(builder, trace, function.args[0], function.args[1:], most)
         builder.ret_void()
         return function
 

@@ -110,14 +110,14 @@ def in_registers(of: DALIDataType) -> DALIDataType:
     return types.FLOAT if of in (types.FLOAT16, types.BFLOAT16) else of
 
 
-def _packed(value: tensor, of: DALIDataType) -> tensor:
+def packed(value: tensor, of: DALIDataType) -> tensor:
     if of is types.BFLOAT16:
         bits = value.to(float32).to(int32, bitcast=True)
         return where(value != value, 0x7FC0, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).to(int16)
     return (value != 0 if of is types.BOOL else value).to(in_memory(of))
 
 
-def _unpacked(value: tensor, of: DALIDataType) -> tensor:
+def unpacked(value: tensor, of: DALIDataType) -> tensor:
     if of is types.BFLOAT16:
         return (value.to(int32) << 16).to(float32, bitcast=True)
     return value.to(float32) if of is types.FLOAT16 else value
@@ -140,7 +140,7 @@ class Plane:
             scalar.maximum(scalar.minimum(index, _integer(axis + table.HIGH)), 0) * _integer(axis + table.STRIDE)
             for index, axis in zip((y, x), self._axes)
         )
-        return _unpacked(load(self._first + (down + across)), self._dtype)
+        return unpacked(load(self._first + (down + across)), self._dtype)
 
 
 def pixel(program: Program, row: pointer, y: tensor, x: tensor, operands: Sequence[Any]) -> list[tensor]:
@@ -153,7 +153,7 @@ def pixel(program: Program, row: pointer, y: tensor, x: tensor, operands: Sequen
             case Read(anywhere=True):
                 results = [Plane(next(given), entry, step) for _ in lanes]
             case Read(of, filters):
-                results = [next(given) if filters else _unpacked(next(given), of) for _ in lanes]
+                results = [next(given) if filters else unpacked(next(given), of) for _ in lanes]
             case Parameter(of, by_channel):
                 results = [_parameter(load(entry + lane * by_channel), of) for lane in lanes]
             case Position(by_channel):
@@ -166,9 +166,9 @@ def pixel(program: Program, row: pointer, y: tensor, x: tensor, operands: Sequen
                     results = [mixed[picks[lane]] for lane in lanes]
                 else:
                     results = [stage({name: values[at][lane] for name, at in arguments})[0] for lane in lanes]
-                results = [_unpacked(_packed(result, of), of) for result in results]
+                results = [unpacked(packed(result, of), of) for result in results]
         values.append(results)
-    return [_packed(value, program.dtype) for value in values[-1][: program.channels]]
+    return [packed(value, program.dtype) for value in values[-1][: program.channels]]
 
 
 def _parameter(word: tensor, of: DALIDataType) -> tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from headrace.kernels.expression import dtype, int1, tensor
+from headrace.kernels.guards import sections
 from headrace.kernels.language import jit, tl
 
 
@@ -56,15 +57,19 @@ def _in_triton(line: Line) -> str:
     return f" {line.operation} ".join(names)
 
 
-def as_jit(name: str, parameters: list[str], trace: Trace) -> Any:
-    """A jit function that returns the trace's results."""
+def as_jit(name: str, parameters: list[str], trace: Trace, blocks: Sequence[str]) -> Any:
+    """A jit function that returns the trace's results. The parameters in `blocks` are such, and the rest scalars."""
     combined = {operand for line in trace.lines if line.operation in "&|^" for operand in line.operands}
     body = []
-    for place, line in enumerate(trace.lines):
-        text = _in_triton(line)
-        if place in combined and line.dtype == int1:  # The interpreter gives a comparison of scalars their own type.
-            text = f"tl.where({text}, True, False)"
-        body.append(f"v{place} = {text}")
+    for guard, places, exports in sections(*trace, blocks):
+        if guard:
+            body += [f"v{at} = tl.full({blocks[0]}.shape, 0, tl.{trace.lines[at].dtype.name})" for at in exports]
+            body.append(f"if {' & '.join(f'tl.where(v{at}, {truth}, {not truth})' for at, truth in guard)}:")
+        for place in places:
+            text = _in_triton(line := trace.lines[place])
+            if place in combined and line.dtype == int1:  # The interpreter gives a comparison of scalars their type.
+                text = f"tl.where({text}, True, False)"
+            body.append(f"{'    ' * bool(guard)}v{place} = {text}")
     return define(name, parameters, [*body, "return " + ", ".join(f"v{result}" for result in trace.results)], {})
 
 

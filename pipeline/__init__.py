@@ -1,6 +1,7 @@
 """The graph, its fusion into kernels, and the scheduler that runs it."""
 
+from headrace.pipeline.conditionals import do_not_convert
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.pipeline import Pipeline, pipeline_def
 
-__all__ = ["DataNode", "Pipeline", "pipeline_def"]
+__all__ = ["DataNode", "Pipeline", "do_not_convert", "pipeline_def"]

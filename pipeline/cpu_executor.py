@@ -63,13 +63,14 @@ class CpuExecutor:
             return []
         for program in plan.unused:
             cpu.compile_ahead(program)
-        kept = [step.out for step in steps if step.out.kept]
-        passing = [step.out for step in steps if not step.out.kept]
+        bounds = {step.out: plan.shares.get(step.out, step.out.bounds) for step in steps}
+        kept = [buffer for buffer in bounds if buffer.kept]
+        passing = {buffer: own for buffer, own in bounds.items() if not buffer.kept}
         # Two batches may come back before the planner asks for the next.
         self.outputs.spare = max(HostPool.SPARE, sum(buffer.size for buffer in kept) * 5 // 2)
         for buffer in kept:
             buffer.data = self.outputs.allocate(buffer.size).view(buffer.dtype.storage)
-        costs = np.sum([step.out.bounds * step.out.itemsize for step in steps], axis=0)
+        costs = np.sum([own * buffer.itemsize for buffer, own in bounds.items()], axis=0)
         for_memory = -(-sum(buffer.size for buffer in passing) // _SCRATCH) * self.threads
         reads = sum(buffer.size for step in steps if isinstance(step, Compute) for buffer in step.sources)
         decodes = any(isinstance(step, Decode) for step in steps)
@@ -87,16 +88,22 @@ class CpuExecutor:
         return self.outputs.held + self._scratch.held
 
     def _run(
-        self, steps: list[Decode | Compute], passing: list[Buffer], ledger: Ledger, queued: float, first: int, last: int
+        self,
+        steps: list[Decode | Compute],
+        passing: dict[Buffer, Array],
+        ledger: Ledger,
+        queued: float,
+        first: int,
+        last: int,
     ) -> None:
         ledger.queued("decode" if isinstance(steps[0], Decode) else "kernels", queued)
-        sizes = [aligned(int(buffer.bounds[last] - buffer.bounds[first]) * buffer.itemsize) for buffer in passing]
+        sizes = [aligned(int(bounds[last] - bounds[first]) * buffer.itemsize) for buffer, bounds in passing.items()]
         scratch = self._scratch.allocate(sum(sizes))
         pieces = dict(zip(passing, np.split(scratch, np.cumsum(sizes, dtype=np.int64))))
 
         def memory(buffer: Buffer) -> tuple[Array, int]:
             """An array, and the element of the buffer at which it starts."""
-            return (pieces[buffer], int(buffer.bounds[first])) if buffer in pieces else (buffer.data, 0)
+            return (pieces[buffer], int(passing[buffer][first])) if buffer in pieces else (buffer.data, 0)
 
         def address(buffer: Buffer) -> int:
             array, origin = memory(buffer)
@@ -105,7 +112,8 @@ class CpuExecutor:
         for step in steps:
             if isinstance(step, Decode):
                 array, origin = memory(step.out)
-                step.run(ledger, np.arange(first, last), HostSurface(array), origin)
+                if len(samples := np.arange(*((first, last) if step.ranks is None else step.ranks[[first, last]]))):
+                    step.run(ledger, samples, HostSurface(array), origin)
             elif len(rows := step.rows[step.bounds[first] : step.bounds[last]]):
                 with ledger.working("kernels"):
                     cpu.run(step.program, rows, address(step.out), [address(source) for source in step.sources])

@@ -15,9 +15,11 @@ from headrace.compiling import read_only
 from headrace.errors import ArgumentError, FunctionError, HeadraceError, SampleError, require
 from headrace.pipeline import primitives
 from headrace.pipeline.executor import Executor, download
-from headrace.pipeline.graph import DataNode, Graph, Operator, ancestors
+from headrace.pipeline.graph import Branch, DataNode, Fork, Graph, Operator, ancestors
 from headrace.pipeline.ledger import Ledger, Note
+from headrace.pipeline.numbers import at_hand
 from headrace.pipeline.plan import Plan
+from headrace.pipeline.scopes import Scope
 from headrace.pipeline.sources import Selection
 from headrace.pipeline.values import Batch, Uploaded, Value, current_operator
 from headrace.readers import keys
@@ -29,24 +31,66 @@ from headrace.types import Array
 MAX_SAMPLE_SIZE = 2**31 - 2**16  # elements; within a sample, GPU kernels count in 32 bits
 
 
+class _NotForRehearsal(HeadraceError):
+    """A branch that no sample takes asked for work."""
+
+
 def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Plan:
     """Run every phase but the last."""
-    values: dict[Operator, Sequence[Value]] = {}
-    for operator in graph.operators:
-        call = Call(operator, graph.seeds.get(operator, 0), selection, executor, values, ledger)
+    scopes: dict[Branch | None, Scope | None] = {None: (top := Scope(selection))}
+
+    def scope_of(branch: Branch | None) -> Scope | None:
+        if branch and branch not in scopes:
+            fork = branch.fork
+            if (parent := scope_of(fork.parent)) and fork not in parent.choices:
+                attempt(fork.selector.operator, parent, partial(_choose, fork))
+            scopes[branch] = parent.inner(branch) if parent and scope_of(fork.parent) else None
+        return scopes[branch] if branch is None or scope_of(branch.fork.parent) else None
+
+    def attempt(operator: Operator, scope: Scope, work: Callable[[Call], None]) -> None:
+        call = Call(operator, graph.seeds.get(operator, 0), scope, executor, ledger, scope_of)
         current_operator.set(operator)
         try:
-            result = operator.plan(call, *map(call.value, operator.inputs))
-            outputs = [result] if isinstance(result, Value) else result
-            for value in outputs:
-                check_size(value.shapes)
-                value.stored = value.stored if fuse else "the pipeline has fuse=False"
-        except SampleError as error:
-            raise call.blame(error) from error.__cause__
-        except (ArgumentError, FunctionError) as error:
-            raise operator.error(type(error), error) from error.__cause__
-        values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
-    return executor.plan([values[node.operator][node.index] for node in graph.outputs], last=True)
+            work(call)
+        except HeadraceError as error:
+            if scope.rehearsal:  # The stand-in need not suit the branch.
+                while scope.parent and scope.parent.rehearsal:
+                    scope = scope.parent
+                scopes[scope.branch] = None
+            elif isinstance(error, SampleError):
+                raise call.blame(error) from error.__cause__
+            elif isinstance(error, ArgumentError | FunctionError):
+                raise operator.error(type(error), error) from error.__cause__
+            else:
+                raise
+
+    def run(call: Call) -> None:
+        operator = call.operator
+        result = operator.plan(call, *map(call.value, () if operator.joins else operator.inputs))
+        outputs = [result] if isinstance(result, Value) else result
+        for value in outputs:
+            check_size(value.shapes)
+            value.stored = value.stored if fuse else "the pipeline has fuse=False"
+        call.scope.values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
+
+    for operator in graph.operators:
+        if operator.joins:
+            scope_of(Branch(operator.joins, 0))
+        if scope := scope_of(operator.branch):
+            attempt(operator, scope, run)
+    return executor.plan([top.value(node) for node in graph.outputs], last=True)
+
+
+def _choose(fork: Fork, call: "Call") -> None:
+    selector = call.value(fork.selector)
+    if (selector.shapes != 1).any():
+        shape = tuple(selector.shapes[(selector.shapes != 1).any(axis=1)][0].tolist())
+        raise ArgumentError(f"a condition must be one number for each sample, and this has the shape {shape}")
+    batch = call.on_host(primitives.widened(selector))
+    numbers = batch.data[batch.offsets]
+    if not fork.is_if:
+        require(np.isin(numbers, range(fork.arms)), lambda i: f"{numbers[i]} is not the number of one of the branches")
+    call.scope.choices[fork] = (numbers != 0 if fork.is_if else numbers).astype(np.int64)
 
 
 def check_size(shapes: Array) -> None:
@@ -62,11 +106,11 @@ def _upstream_records(operator: Operator, selection: Selection) -> list[tuple[Da
     return [selection.records[source] for source in ancestors([operator]) if source in selection.records]
 
 
-def _blame(operator: Operator, selection: Selection, error: SampleError) -> HeadraceError:
-    read = _upstream_records(operator, selection)
-    records = " and ".join(dataset.describe(int(places.record[error.sample])) for dataset, places in read)
-    named = operator.error(error.kind, f"{error}, in {records or f'sample {error.sample} of the batch'}")
-    named.sample = error.sample
+def _blame(operator: Operator, selection: Selection, places: Array | None, error: SampleError) -> HeadraceError:
+    read, sample = _upstream_records(operator, selection), error.sample if places is None else int(places[error.sample])
+    records = tuple(dataset.describe(int(places.record[error.sample])) for dataset, places in read)
+    named = operator.error(error.kind, f"{error}, in {' and '.join(records) or f'sample {sample} of the batch'}")
+    named.sample, named.records = sample, records
     return named
 
 
@@ -77,30 +121,28 @@ class Call:
         self,
         operator: Operator,
         seed: int,
-        selection: Selection,
+        scope: Scope,
         executor: Executor,
-        values: dict[Operator, Sequence[Value]],
         ledger: Ledger,
+        scope_of: Callable[[Branch], Scope | None],
     ) -> None:
-        self.operator, self.selection, self.ledger = operator, selection, ledger
-        self._seed, self._executor, self._values = seed, executor, values
-        self.size = len(selection.keys)
+        self.operator, self.scope, self.selection, self.ledger = operator, scope, scope.selection, ledger
+        self._seed, self._executor, self.scope_of, self.value = seed, executor, scope_of, scope.value
+        self.size = len(self.selection.keys)
         self.on_gpu = operator.device != "cpu" and executor.device is not None
         self.device = executor.device if self.on_gpu else None
         self.allocate, self.share = executor.allocate, executor.share
-        self.blame: Callable[[SampleError], HeadraceError] = partial(_blame, operator, selection)
-
-    def value(self, node: DataNode) -> Value:
-        return self._values[node.operator][node.index]
+        self.blame: Callable[[SampleError], HeadraceError] = partial(_blame, operator, self.selection, scope.places)
 
     def in_memory(self, value: Value) -> Batch:
         """A value's elements, on its device. If they are not computed yet, this ends a phase."""
         self.operator.varies = True
         if isinstance(value, Batch):
             return value
-        if value.result is None:
+        if value.result is None and not at_hand(value):
             (value.result,) = self._phase([value])
             value.result.maker = value.maker
+        assert value.result
         return value.result
 
     def on_host(self, value: Value) -> Batch:
@@ -113,7 +155,9 @@ class Call:
         return batch
 
     def _phase(self, values: Sequence[Value]) -> list[Batch]:
-        running = self._executor.start(self._executor.plan(values), self.ledger)
+        if self.scope.rehearsal:
+            raise _NotForRehearsal
+        running = self._executor.start(self._executor.plan(values, ranks=self.scope.ranks), self.ledger)
         current_operator.set(self.operator)
         with self.ledger.waiting("plan"):
             return running.result()
@@ -127,6 +171,8 @@ class Call:
     def outside(self, work: Callable[[], list[Batch]]) -> list[Batch]:
         """Make this operator's outputs by the user's own code, on the compute stream if there is one."""
         self.operator.varies = True
+        if self.scope.rehearsal:
+            raise _NotForRehearsal
         with self.ledger.working("functions"):
             batches: list[Batch] = self.device.compute.call(work) if self.device else work()
         for first in batches[:1]:

@@ -14,7 +14,7 @@ from headrace.pipeline.devices import Device, Event
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
-from headrace.pipeline.values import Batch, Value, current_operator
+from headrace.pipeline.values import Batch, Ranks, Value, current_operator
 from headrace.pipeline.window import Window
 from headrace.readers.seeking import CropSeeker
 
@@ -53,7 +53,7 @@ class Executor:
 
             self._gpu = GpuExecutor(device, self._cpu)
 
-    def plan(self, values: Sequence[Value], last: bool = False) -> Plan:
+    def plan(self, values: Sequence[Value], last: bool = False, ranks: Ranks = None) -> Plan:
         """How to compute `values`, perhaps as a batch's `last` phase."""
         current_operator.set(None)
         roots: list[Value] = []
@@ -69,7 +69,7 @@ class Executor:
             else:
                 shared, value = value.on_gpu, replace(value, exclusive=False)
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
-        return Plan.of(roots)
+        return Plan.of(roots, ranks)
 
     def start(self, plan: Plan, ledger: Ledger) -> Running:
         """Only work that the GPU's steps depend on is waited for."""

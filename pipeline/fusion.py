@@ -15,7 +15,9 @@ from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline.values import (
     Anywhere,
     Decoded,
+    Merged,
     Parameter,
+    Part,
     Position,
     Resampled,
     Reshaped,
@@ -186,6 +188,10 @@ def fold_window_into_taps(fusion: Fusion, value: Value, window: Window, sampler:
 def stop_at_whole_samples(fusion: Fusion, value: Value, window: Window, sampler: Sampler | None) -> str | None:
     if isinstance(value, Reshaped):
         return "a new shape needs the elements in memory, in order"
+    if isinstance(value, Merged):
+        return "its branches have kernels of their own"
+    if isinstance(value, Part):
+        return "a branch with a kernel of its own reads it"
     return "each of its results reads many elements" if isinstance(value, Swept) else None
 
 

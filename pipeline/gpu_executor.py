@@ -67,7 +67,8 @@ class GpuExecutor:
                 if isinstance(step, Upload) and not step.out.kept:
                     step.out.data = next(uploads)
                     continue
-                step.out.data = out = compute.empty(step.out.size)
+                if (out := step.out.data) is None:  # The arms of a fork share theirs.
+                    step.out.data = out = compute.empty(step.out.size)
                 if isinstance(step, Upload):
                     compute.run(partial(out.copy_, next(uploads)))
                 elif isinstance(step, Decode):

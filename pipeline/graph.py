@@ -5,8 +5,9 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,28 @@ def user_line() -> str:
     return f"{frame.f_code.co_filename}, line {frame.f_lineno}" if frame else "an unknown line"
 
 
+@dataclass(frozen=True, eq=False)
+class Fork:
+    """Sends each sample of `parent` to one of so many `arms`, by its `selector`: a number, or for an `if`, a truth."""
+
+    selector: "DataNode"
+    arms: int
+    is_if: bool
+    parent: "Branch | None"
+
+
+class Branch(NamedTuple):
+    fork: Fork
+    arm: int
+
+
+current_branch: ContextVar[Branch | None] = ContextVar("current_branch", default=None)
+
+
+def encloses(outer: Branch | None, inner: Branch | None) -> bool:
+    return outer == inner or (inner is not None and encloses(outer, inner.fork.parent))
+
+
 @dataclass(eq=False)
 class Operator:
     """One call of an operator. For each batch, `plan(call, *inputs)` turns input values into output values."""
@@ -37,8 +60,17 @@ class Operator:
     arguments: dict[str, Any] = field(default_factory=dict)  # those that were given: constants or nodes
     source: Any = None  # for a reader or an external source, what the pipeline opens when it is built
     varies: bool = field(default=False, init=False)  # set once its plan has depended on more than shapes and types
+    branch: Branch | None = field(default_factory=current_branch.get)  # It sees only the samples that go there.
+    joins: Fork | None = None  # if its inputs come from the arms of one
     line: str = field(default_factory=user_line)
     serial: int = field(default_factory=itertools.count().__next__, init=False)
+
+    def __post_init__(self) -> None:
+        if self.source:  # A reader takes every sample of the batch, wherever it is written.
+            self.branch = None
+        for source in self.upstream if self.joins is None else ():
+            if not encloses(source.branch, self.branch):
+                raise self.error(ArgumentError, f"an input {leaked(source)}")
 
     @property
     def name(self) -> str | None:
@@ -50,11 +82,20 @@ class Operator:
 
     @property
     def upstream(self) -> list["Operator"]:
-        return [node.operator for node in (*self.inputs, *self.arguments.values()) if isinstance(node, DataNode)]
+        selectors = (fork.selector for fork in (self.branch and self.branch.fork, self.joins) if fork)
+        given = (*self.inputs, *self.arguments.values(), *selectors)
+        return [node.operator for node in given if isinstance(node, DataNode)]
 
     def error(self, kind: type[HeadraceError], cause: object) -> HeadraceError:
         """An error that says which operator it came from, and where the user made that."""
         return kind(f"{self.label}: {cause}{os.linesep}The operator was made at {self.line}.")
+
+
+def leaked(operator: Operator) -> str:
+    return (
+        f"was made at {operator.line}, inside a branch, so only some samples have it; "
+        "assign it to a variable in every branch, and use that"
+    )
 
 
 def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -120,7 +161,11 @@ class DataNode:
         return self
 
     def __bool__(self) -> bool:
-        raise TypeError("a DataNode has a value for each sample, so `if`, `and`, `or` and `not` cannot test it")
+        raise TypeError(
+            "a DataNode has a value for each sample, so only `if`, `and`, `or` and `not` can test it, in a pipeline "
+            "with enable_conditionals=True; such an `if` cannot break, continue, yield, or return from within a "
+            "loop, `with` or `try`, and its function needs a source file"
+        )
 
     def __repr__(self) -> str:
         return f"DataNode({self.operator.kind}, device={self.device!r})"
@@ -165,7 +210,7 @@ def constant(
     def plan(call: Any) -> Any:
         return primitives.convert(primitives.constant(array, call.size, layout or ""), final)
 
-    return DataNode(Operator("constant", plan, device or "cpu", arguments={"name": named.get("name")}))
+    return DataNode(Operator("constant", plan, device or "cpu", arguments={"name": named.get("name")}, branch=None))
 
 
 types.make_constant_node = constant
@@ -186,6 +231,8 @@ class Graph:
 
     def __init__(self, outputs: Sequence[DataNode], seed: int, preserved: Sequence[Operator] = ()) -> None:
         self.outputs = outputs
+        for operator in (node.operator for node in outputs if node.operator.branch):
+            raise ArgumentError(f"an output {leaked(operator)}")
         self.operators = ancestors([*(node.operator for node in outputs), *preserved])
         self.seeds: dict[Operator, int] = {}
         names = set()

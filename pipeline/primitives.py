@@ -20,6 +20,7 @@ from headrace.pipeline.values import (
     Batch,
     Decoded,
     Parameter,
+    Part,
     Position,
     Resampled,
     Reshaped,
@@ -48,7 +49,7 @@ def with_layout(source: Value, layout: str) -> Value:
 def in_order(source: Value, reason: str) -> Value:
     """A value with the same elements, that will lie in memory in plain order. A decoder's need not."""
     value = source.result or source
-    if isinstance(value, Decoded):
+    if isinstance(value, Decoded | Part):
         value = view(value, Window.box(value.shapes))
     value.stored = value.stored or reason
     return value

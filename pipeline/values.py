@@ -22,6 +22,9 @@ from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
 
 CONSTANT = -1
+
+# For a value in a branch: how many of its samples come before each one of the whole batch, and last, their count.
+Ranks = Array | None
 current_operator: ContextVar[Any] = ContextVar("current_operator", default=None)
 
 
@@ -124,12 +127,30 @@ class Reshaped(Value):
 
 
 @dataclass(eq=False)
+class Part(Value):
+    """The `samples` of `source` that take a branch. `ranks` are those of the source."""
+
+    source: Value
+    samples: Array
+    ranks: Ranks
+
+
+@dataclass(eq=False)
+class Merged(Value):
+    """Sample `i` is the next one of `arms[which[i]]`."""
+
+    which: Array
+    arms: dict[int, Value]
+
+
+@dataclass(eq=False)
 class Swept(Value):
     """A routine's result on the whole samples of `source`."""
 
     source: Value
     routine: Routine
     rows: Array
+    bounds: Array | None = None  # of each sample's rows, if not one; their offsets count from the sample's start
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Operators for debugging."""
 
+import os
 from pathlib import Path
 from typing import Unpack
 
@@ -11,10 +12,13 @@ from headrace.fn._declaration import Common, Planner, operator
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Value
+from headrace.readers.samples import bounds_of
+from headrace.types import Array
 
 __all__ = ["dump_image"]
 
 _WORDS = np.array([*(b"%d " % level for level in range(256)), b"\n"])  # NumPy pads them with zeros.
+_FILE_COST = 2**16  # as bytes copied
 
 
 @operator()
@@ -39,11 +43,23 @@ def dump_image(
         counts = data.shapes[:, 2]
         require((counts == 1) | (counts == 3), lambda i: f"the image has {counts[i]} channels, not 1 or 3")
         samples = call.on_host(data).samples
-        for index, (height, width, channels) in enumerate(data.shapes.tolist()):
-            rows = np.column_stack([samples[index].reshape(height, width * channels), np.full(height, 256, np.uint16)])
-            with open(folder / f"{index}-{suffix}-0.ppm", "wb") as file:
-                file.write(b"P%d\n%d %d\n255\n" % (2 + (channels == 3), width, height))
-                file.write(_WORDS.take(rows).tobytes().translate(None, b"\0"))
+
+        def write(first: int, last: int) -> None:
+            for index in range(first, last):
+                _write(f"{folder}/{index}-{suffix}-0.ppm", samples[index])
+
+        call.outside(lambda: call.share(write, bounds_of(data.shapes.prod(axis=1) * 32 + _FILE_COST)) or [])
         return data
 
     return plan
+
+
+def _write(path: str, image: Array) -> None:
+    height, width, channels = image.shape
+    rows = np.full((height, width * channels + 1), 256)
+    rows[:, :-1] = image.reshape(height, width * channels)
+    text = _WORDS.take(rows).tobytes().translate(None, b"\0")
+    # Emptying a file first would make some file systems write it to the disk as it closes.
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(b"P%d\n%d %d\n255\n%b" % (2 + (channels == 3), width, height, text))
+        file.truncate()

@@ -1,0 +1,229 @@
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from headrace import extend, fn, math, types
+from headrace.errors import ArgumentError, DataError
+from headrace.kernels import cpu, guards
+from headrace.kernels.expression import argument, float32, int1, where
+from headrace.kernels.trace import Trace
+from headrace.pipeline import conditionals, do_not_convert
+from tests.support import as_bytes, assert_close, build, picture, pillow, samples
+
+IMAGES = [picture(12 + index, 20 - index, seed=index) for index in range(6)]
+MIXED, NONE, ALL = ([np.int32(flag) for flag in flags] for flags in ([0, 1, 2, 0, 1, 1], [0] * 6, [1] * 6))
+
+
+def conditional(graph, *batches, **settings):
+    return build(lambda *given: conditionals.defined(functools.partial(graph, *given)), *batches, **settings)
+
+
+def first_output(pipe):
+    return samples(pipe.run()[0])
+
+
+def brighter(x):
+    return fn.cast(x * 1.3 + 4, dtype=types.UINT8)
+
+
+ARMS = {
+    "stages": (brighter, lambda x: x, 1),
+    "stages in both": (lambda x: math.sqrt(x), lambda x: x * 0.5, 1),
+    "a flip": (lambda x: fn.flip(x), lambda x: x, 1),
+    "windows and stages": (lambda x: fn.crop(brighter(fn.flip(x)), crop=(5, 6)), lambda x: fn.flip(x, vertical=1), 1),
+    "padding": (lambda x: fn.crop(x, crop=(16, 16), out_of_bounds_policy="pad", fill_values=7), brighter, 1),
+    "two resizes": (lambda x: fn.resize(x, size=9), lambda x: fn.resize(fn.flip(x), size=(7, 30)), 1),
+    "a warp": (lambda x: fn.rotate(x, angle=20, fill_value=3), brighter, 1),
+    "a resize in one": (lambda x: fn.resize(x, size=9), lambda x: x, 3),
+    "a blur": (lambda x: fn.gaussian_blur(x, sigma=1.0), lambda x: x, None),
+    "statistics": (lambda x: fn.normalize(x, axes=(0, 1)), lambda x: x * 1.0, None),
+    "a function": (lambda x: fn.python_function(x.cpu(), function=np.negative), lambda x: x, None),
+}
+
+
+@pytest.mark.parametrize("name", ARMS)
+def test_each_sample_gets_its_own_branch(name, device):
+    then, otherwise, kernels = ARMS[name]
+
+    def graph(fn, _, x, flag):
+        if flag:  # noqa: SIM108
+            x = then(x)
+        else:
+            x = otherwise(x)
+        return x * 2.0
+
+    settings = {"layout": "HWC", "device": device}
+    plain = build(lambda fn, _, x: [otherwise(x) * 2.0, then(x) * 2.0], IMAGES, **settings).run()
+    plain = [samples(batch) for batch in plain]
+    for flags, fuse in [(MIXED, True), *([(NONE, True), (ALL, True), (MIXED, False)] if device == "cpu" else [])]:
+        pipe = conditional(graph, IMAGES, flags, fuse=fuse, **settings)
+        assert_close(first_output(pipe), [plain[bool(flag)][place] for place, flag in enumerate(flags)], 1e-4)
+        if kernels and fuse and flags is MIXED:
+            assert pipe.explain().startswith(f"{kernels} kernel")
+
+
+def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it():
+    def graph(fn, _, x):
+        if fn.external_source([MIXED, NONE, ALL]):
+            x = fn.flip(brighter(x))
+        return fn.crop_mirror_normalize(x, crop=(4, 4))
+
+    pipe = conditional(lambda fn, _: graph(fn, _, fn.external_source(lambda: IMAGES)), batch_size=6)
+    cpu._row_loop.cache_clear()
+    for _ in range(3):
+        pipe.run()
+    assert cpu._row_loop.cache_info().misses == 1
+
+
+def test_a_kernel_jumps_over_the_side_that_is_not_taken():
+    x, flag = argument("x", float32), argument("flag", int1)
+    shared = x + 1
+    heavy = functools.reduce(lambda value, _: value * value, range(30), shared)
+    trace = Trace.of([where(flag, heavy, shared) - 2])
+    found = [(len(section.guard), len(section.lines)) for section in guards.sections(*trace, ["x"])[1:]]
+    assert found == [(0, 2), (1, 30), (0, 2)]
+
+
+def helper(x, number):
+    if number == 0:
+        return x
+    y = x + 1
+    if number == 1:
+        if fn.reductions.max(x) > 0:
+            return y
+        y = y + 1
+    return y * 3
+
+
+class Scaler:
+    def __init__(self):
+        self.__factor = 5
+
+    def __call__(self, x, flag):
+        return x * self.__factor if flag else x
+
+
+class Twice(Scaler):
+    def __call__(self, x, flag):
+        return super().__call__(x, not flag) * 2
+
+
+def statements(fn, _, x, number):
+    state, table, pair = SimpleNamespace(x=x), {"x": x}, (x, 1)
+    if number == 0:
+        label = 10
+    elif number == 1 and not x > 4:
+        label, state.x, unused = 20, x * 2, "text"  # noqa: F841
+    else:
+        label, table["x"], pair = 30, x - 1, (x + 7, 2)
+    for step in range(3):
+        if step == 1:
+            continue
+        if number == step or x == 5:
+            x = x + 100
+    choose = lambda a, b: a if a > b else b
+    return [x, label, state.x, table["x"], *pair, helper(x, number), Twice()(x, number), choose(x, number * 60)]
+
+
+def test_statements_mean_for_each_sample_what_they_do_in_python(monkeypatch):
+    numbers = [np.int32(number) for number in (3, 0, 4, 5, 2, 9)]
+    got = [batch.as_array().tolist() for batch in conditional(statements, numbers, MIXED).run()]
+    monkeypatch.setattr(fn.reductions, "max", lambda x: x)
+    assert got == [list(column) for column in zip(*(statements(fn, None, *pair) for pair in zip(numbers, MIXED)))]
+
+
+def test_results_equal_dalis():
+    dali = pytest.importorskip("nvidia.dali")
+    import headrace
+
+    def graph(fn):
+        x, number = fn.external_source(lambda: IMAGES, layout="HWC"), fn.external_source(lambda: np.array(MIXED))
+        if number == 1:
+            x = fn.flip(x)
+        elif number == 2 or not fn.reductions.mean(x) > 128:
+            x = fn.crop(x, crop=(3, 4))
+        return x
+
+    made = (
+        library.pipeline_def(enable_conditionals=True, batch_size=6, num_threads=1, device_id=None)(graph)(library.fn)
+        for library in (headrace, dali)
+    )
+    assert_close(*map(first_output, made))
+
+
+def test_a_branch_sees_only_its_own_samples(jpegs, decoder_device):
+    files, seen = as_bytes([jpegs[0], b"not a picture", jpegs[2], jpegs[3]]), []
+
+    def graph(fn, _, encoded, flag):
+        if flag == 1:
+            images = fn.decoders.image(encoded, device=decoder_device)
+            fn.python_function(flag, function=seen.append, num_outputs=0)
+        elif flag == 2:
+            images = fn.decoders.image_crop(encoded, crop=(8, 8), crop_pos_x=0, crop_pos_y=0, device=decoder_device)
+        else:
+            images = np.zeros((2, 2, 3), np.uint8)
+        return images
+
+    got = first_output(conditional(graph, files, np.int32([1, 0, 2, 1])))
+    assert_close(got, [pillow(jpegs[0]), np.zeros((2, 2, 3), np.uint8), pillow(jpegs[2])[:8, :8], pillow(jpegs[3])], 1)
+    assert seen == [1, 1]
+    conditional(graph, files, np.int32([0, 0, 2, 0])).run()
+    assert seen == [1, 1]
+    with pytest.raises(DataError, match="sample 1 of the batch") as caught:
+        conditional(graph, files, np.int32([0, 1, 1, 0])).run()
+    assert caught.value.sample == 1
+
+
+def test_draws_do_not_depend_on_the_other_samples():
+    def graph(fn, _, flag):
+        return fn.random.uniform(seed=3) if flag else 0.0, fn.random.uniform(seed=3)
+
+    inside, outside = (batch.as_array() for batch in conditional(graph, MIXED).run())
+    np.testing.assert_array_equal(inside, outside * np.array(MIXED, bool))
+
+
+def test_functions_for_other_uses_are_left_alone():
+    @do_not_convert
+    def plain(flag):
+        return 1 if flag else 2
+
+    def graph(fn, _, x, flag):
+        @extend.pixel_op
+        def shifted(value, amount=1):
+            return value + 1 if amount else value
+
+        with pytest.raises(TypeError, match="enable_conditionals"):
+            plain(flag)
+        return shifted(x)
+
+    assert_close(first_output(conditional(graph, IMAGES, MIXED, layout="HWC")), [x + (x < 255) for x in IMAGES])
+
+
+def one_branch(fn, _, x, flag):
+    if flag:
+        y = x
+    return y
+
+
+def leak(fn, _, x, flag):
+    made = []
+    if flag:
+        made.append(fn.flip(x))
+    return fn.flip(made[0])
+
+
+@pytest.mark.parametrize(
+    ("graph", "error", "cause"),
+    [
+        (one_branch, TypeError, "set in only one branch"),
+        (leak, ArgumentError, "inside a branch"),
+        (lambda fn, _, x, flag: x * 1.0 if flag else x, ArgumentError, "float32 with 3 axes and another uint8"),
+        (lambda fn, _, x, flag: x if x else -x, ArgumentError, r"one number for each sample.*\(12, 20, 3\)"),
+        (lambda fn, _, x, flag: fn.crop(x, crop=(14, 9)) if flag else x, ArgumentError, "sample 1 of the batch"),
+    ],
+)
+def test_mistakes_are_named(graph, error, cause):
+    with pytest.raises(error, match=cause):
+        conditional(graph, IMAGES, MIXED).run()
