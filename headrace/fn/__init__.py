@@ -4,15 +4,28 @@ from operator import attrgetter
 from sys import modules
 from typing import Any
 
-from headrace.fn import _old_names, decoders, io, noise, random, readers, reductions, segmentation, transforms
+from headrace.fn import (
+    _old_names,
+    decoders,
+    experimental,
+    io,
+    noise,
+    random,
+    readers,
+    reductions,
+    segmentation,
+    transforms,
+)
 from headrace.fn._blurring import *
 from headrace.fn._box_crops import *
 from headrace.fn._boxes import *
 from headrace.fn._colour import *
+from headrace.fn._constants import *
 from headrace.fn._conversion import *
 from headrace.fn._cropping import *
 from headrace.fn._declaration import missing_operators, operators_in
 from headrace.fn._dumping import *
+from headrace.fn._epochs import *
 from headrace.fn._erasing import *
 from headrace.fn._external import *
 from headrace.fn._functions import *
@@ -20,6 +33,7 @@ from headrace.fn._headers import *
 from headrace.fn._joining import *
 from headrace.fn._linear import *
 from headrace.fn._mixing import *
+from headrace.fn._pasting import *
 from headrace.fn._resizing import *
 from headrace.fn._shaping import *
 from headrace.fn._tables import *
