@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from headrace.pipeline.devices import Device, Stream
 from headrace.pipeline.tensors import Tensor, TensorList
 from headrace.pipeline.values import Batch
 from headrace.readers.samples import bounds_of
-from headrace.types import Array
+from headrace.types import Array, DALIDataType
+
+MIXED = "the samples of a batch must have the same type and the same number of axes"
 
 
 def borrowed(data: Any) -> Batch | None:
@@ -42,10 +45,8 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
         raise ValueError("a batch has no samples")
     dtypes = {types.to_dali_type(dtype) for dtype in {piece.dtype for piece in pieces}}
     if len(dtypes) > 1 or len(set(map(len, shapes))) > 1:
-        raise TypeError("the samples of a batch must have the same type and the same number of axes")
-    dtype, numbers = dtypes.pop(), np.fromiter(itertools.chain.from_iterable(shapes), np.int64)
-    extents = numbers.reshape(len(shapes), len(shapes[0]))
-    bounds = bounds_of(extents.prod(axis=1))
+        raise TypeError(MIXED)
+    dtype, (extents, bounds) = dtypes.pop(), _laid_out(shapes)
     size = int(bounds[-1]) * dtype.storage.itemsize
     if device and all(isinstance(piece, torch.Tensor) and piece.device == device.place for piece in pieces):
         stream = stream or device.current()
@@ -60,6 +61,56 @@ def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], s
     else:
         np.concatenate(arrays, axis=None, out=host)
     return Batch(extents, dtype, layout, False, host, bounds[:-1])
+
+
+def _laid_out(shapes: list[Any]) -> tuple[Array, Array]:
+    """Samples' shapes as rows, and their bounds when they follow one another."""
+    extents = np.fromiter(itertools.chain.from_iterable(shapes), np.int64).reshape(len(shapes), len(shapes[0]))
+    return extents, bounds_of(extents.prod(axis=1))
+
+
+class Gathered:
+    """Samples that come one by one. Each is copied at once, since a source may fill its array again for the next.
+
+    They go straight into the batch's memory, which starts with `room` bytes and grows. A fault waits for `batch`.
+    """
+
+    def __init__(self, device: Device | None, allocate: Callable[[int], Array], room: int) -> None:
+        self._device, self._allocate, self._memory = device, allocate, allocate(room)
+        self._shapes: list[Any] = []
+        self._tensors: list[Any] = []  # in place of all that, if the first sample is on the device
+        self._forms: dict[tuple[Any, int], DALIDataType] = {}
+        self._fault: str | None = None
+        self.size = 0
+
+    def add(self, sample: Any) -> None:
+        try:
+            array = sample if type(sample) is np.ndarray else _as_array(sample)
+            if (dtype := self._forms.get(form := (array.dtype, array.ndim))) is None:
+                dtype = self._forms[form] = types.to_dali_type(array.dtype)
+        except (TypeError, ValueError) as error:
+            self._fault = self._fault or str(error)
+            return
+        on_device = self._device and isinstance(array, torch.Tensor) and array.device == self._device.place
+        if self._tensors or (on_device and not self._shapes):
+            self._tensors.append(snapshot(array))
+            return
+        start, self.size = self.size, self.size + array.nbytes
+        if self.size > len(self._memory):
+            before, self._memory = self._memory, self._allocate(2 * self.size)
+            self._memory[:start] = before[:start]
+        target: Array = np.ndarray(array.shape, dtype.storage, self._memory, start)
+        target[...] = array if type(array) is np.ndarray else _on_host(array)
+        self._shapes.append(array.shape)
+
+    def batch(self) -> Batch:
+        if self._fault or len({(dtype, rank) for (_, rank), dtype in self._forms.items()}) > 1:
+            raise TypeError(self._fault or MIXED)
+        if self._tensors:
+            return replace(copied(self._tensors, self._device, self._allocate), exclusive=True)
+        dtype, (extents, bounds) = next(iter(self._forms.values())), _laid_out(self._shapes)
+        data = self._memory[: self.size].view(dtype.storage)
+        return Batch(extents, dtype, "", False, data, bounds[:-1], exclusive=True)
 
 
 def _as_array(data: Any) -> Any:

@@ -6,6 +6,7 @@ import torch
 
 from headrace import types
 from headrace.errors import ArgumentError, HeadraceError
+from headrace.pipeline.pipeline import scheduler_of
 from tests.support import assert_close, build, labels_of, picture, samples
 
 BATCHES = [np.int32([0, 1]), np.int32([2, 3]), np.int32([4])]
@@ -138,3 +139,117 @@ def test_wrong_data_is_named(data, arguments, message):
 def test_sources_must_agree_on_the_batch_size():
     with pytest.raises(ArgumentError, match=r"different numbers of samples: \[1, 2\]"):
         build(lambda fn, _, x, y: (x, y), BATCHES[0], BATCHES[2]).run()
+
+
+def test_samples_one_by_one(device):
+    def sample(info):
+        size = 40 * info.idx_in_batch * (info.iteration + 1) ** 3  # The batch's memory must grow.
+        return np.arange(2 * size, dtype=">i2")[::2], torch.full((2,), size, dtype=torch.bfloat16), b"ab"[:size]
+
+    pipe = source(sample, 3, batch=False, batch_size=3, device=device)
+    for iteration in range(3):
+        sizes, (ragged, halves, files) = 40 * np.arange(3) * (iteration + 1) ** 3, pipe.run()
+        assert_close(samples(ragged), [np.arange(0, 2 * size, 2, np.int16) for size in sizes])
+        assert halves.as_torch().cpu().equal(torch.tensor(sizes).bfloat16()[:, None].expand(3, 2))
+        assert [bytes(file) for file in samples(files)] == [b"", b"ab", b"ab"]
+
+
+@pytest.mark.parametrize(("bad", "message"), [("text", "not supported"), (np.int8(1), "same type")])
+def test_a_bad_sample_costs_its_own_batch_only(bad, message):
+    pipe = source([bad, *np.int32([1, 2, 3])], batch=False)
+    with pytest.raises(ArgumentError, match=f"external_source: .*{message}"):
+        pipe.run()
+    assert drain(pipe) == [[2, 3]]
+
+
+class Reshuffled:
+    """Each pass has an order of its own."""
+
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+
+    def __iter__(self):
+        return iter(self.random.permutation(10).reshape(5, 2))
+
+
+class Rewinding:
+    """An iterator that starts over by itself when it ends."""
+
+    def __init__(self):
+        self.taken = 0
+
+    def __iter__(self):
+        self.taken = 0
+        return self
+
+    def __next__(self):
+        self.taken += 1
+        if self.taken % 4 == 0:
+            raise StopIteration
+        return np.int32([self.taken % 4])
+
+
+def indexed(info):
+    if info.iteration >= 3:
+        raise StopIteration
+    return np.int32([info.epoch_idx, info.iteration])
+
+
+RESUMABLE = {
+    "samples": (lambda: indexed, {"batch": False}),
+    "batches": (lambda: indexed, {"batch_info": True}),
+    "generator function": (lambda: generate, {"cycle": "raise"}),
+    "generator": (generate, {}),
+    "endless": (Reshuffled, {"cycle": True}),
+    "epochs": (Reshuffled, {"cycle": "raise"}),
+    "endless samples": (Reshuffled, {"cycle": True, "batch": False}),
+    "rewinding": (Rewinding, {}),
+    "rewinding epochs": (Rewinding, {"cycle": "raise"}),
+}
+
+
+def feed_of(given, **arguments):
+    (feed,) = scheduler_of(pipe := source(given, **{"batch": True} | arguments)).feeds.values()
+    return pipe, feed
+
+
+def history(feed, count):
+    steps = []
+    for _ in range(count):
+        place = feed.place
+        try:
+            steps.append((place, feed.take()[0].data.tolist()))
+        except StopIteration:
+            steps.append((place, "end"))
+            feed.new_epoch()
+    return steps
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("kind", RESUMABLE)
+def test_a_source_resumes_from_any_place(kind, parallel):
+    make, arguments = RESUMABLE[kind]
+    expected = history(feed_of(make(), **arguments)[1], 18)
+    assert any(batch != "end" for _, batch in expected[1:])
+    for step in (2, 13) if parallel else range(2, 15):
+        _pipe, feed = feed_of(make(), parallel=parallel, **arguments)
+        assert history(feed, 2) == expected[:2]
+        feed.seek(*expected[step][0])
+        assert history(feed, 18 - step) == expected[step:]
+
+
+def test_going_back_and_sources_that_cannot_resume():
+    _pipe, feed = feed_of(generate)
+    expected = history(feed, 3)
+    feed.seek(*expected[1][0])
+    assert history(feed, 2) == expected[1:]
+    for given, place, message in [
+        (generate(), (0, 0), "an iterator that is further on cannot resume"),
+        (lambda: BATCHES[0], (0, 2), "a callable with no argument cannot resume"),
+    ]:
+        _pipe, feed = feed_of(given)
+        feed.take()
+        with pytest.raises(ArgumentError, match=f"external_source: {message}"):
+            feed.seek(*place)
+    with pytest.raises(ArgumentError, match="after 9 items, since the source has fewer"):
+        feed_of(BATCHES, cycle="raise")[1].seek(0, 9)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 from headrace.errors import ArgumentError
 from headrace.fn._declaration import Common, Definition, operator
-from headrace.pipeline.feeds import Expected, ExternalSource, is_callback
+from headrace.pipeline.pulling import Expected, ExternalSource, is_callback
 from headrace.types import DALIDataType
 
 __all__ = ["external_source"]
@@ -22,6 +22,7 @@ def external_source(
     batch_info: bool = False,
     repeat_last: bool = False,
     parallel: bool = False,
+    prefetch_queue_depth: int = 1,
     no_copy: bool = False,
     layout: str | Sequence[str | None] | None = None,
     dtype: DALIDataType | Sequence[DALIDataType | None] | None = None,
@@ -33,7 +34,10 @@ def external_source(
     The source gives a batch (an array, or a list of samples), or with `batch=False` a sample; with `num_outputs`, a
     sequence of those. A callable may take the batch's number, or a `types.SampleInfo`. It is called on the thread that
     runs the pipeline, and its data is copied at once. With `no_copy`, a batch that is one contiguous host array is
-    not, and must not change until its outputs are returned. `parallel` only makes `batch=False` the default.
+    not, and must not change until its outputs are returned.
+
+    With `parallel`, the pipeline's `py_num_workers` processes call copies of the source, `prefetch_queue_depth` batches
+    ahead, and `batch=False` is the default. That takes a callable with an argument, or an iterable of batches.
 
     When an iterable ends, `run` raises `StopIteration`. With `cycle="raise"` it starts again after `reset`, and with
     `cycle=True` at once. As in DALI, `batch=False` drops the samples of a last batch that is not full.
@@ -52,10 +56,12 @@ def external_source(
     count = 1 if num_outputs is None else num_outputs
     if count < 1:
         raise ArgumentError(f"num_outputs={num_outputs} must be at least 1")
+    if parallel and prefetch_queue_depth < 1:
+        raise ArgumentError(f"prefetch_queue_depth={prefetch_queue_depth} must be at least 1")
     declared = (_for_each(name, given, count) for name, given in (("layout", layout), ("dtype", dtype), ("ndim", ndim)))
     per_sample = parallel if batch is None else not batch
-    outputs = tuple(map(Expected, *declared))
-    spec = ExternalSource(source, mode, per_sample, batch_info, repeat_last, no_copy, num_outputs is not None, outputs)
+    several, outputs, ahead = num_outputs is not None, tuple(map(Expected, *declared)), prefetch_queue_depth * parallel
+    spec = ExternalSource(source, mode, per_sample, batch_info, repeat_last, no_copy, several, outputs, ahead)
     return Definition(lambda call: call.selection.fed[call.operator], num_outputs, spec)
 
 
