@@ -4,6 +4,7 @@ import numpy as np
 
 from headrace import types
 from headrace.compiling import brief
+from headrace.pipeline.numbers import at_hand
 from headrace.pipeline.values import Batch, Uploaded, Value, Viewed
 from headrace.pipeline.window import Window, dense_strides
 from headrace.readers.samples import bounds_of
@@ -12,13 +13,11 @@ from headrace.types import Array, DALIDataType
 SMALL = 256  # elements in the average sample
 
 
-def at_hand(value: Value, shapes: Array) -> Batch | None:
-    """A value's elements, if the host has them already and a result of these `shapes` is small."""
-    value = value.source if isinstance(value, Uploaded) else value
-    value = value.result or value
-    if not isinstance(value, Batch) or value.on_gpu or value.dtype is types.BFLOAT16:
+def if_small(value: Value, shapes: Array) -> Batch | None:
+    """A value's elements, if they are `at_hand` and a result of these `shapes` is small."""
+    if value.dtype is types.BFLOAT16 or shapes.prod(axis=1).sum() > SMALL * len(shapes):
         return None
-    return value if shapes.prod(axis=1).sum() <= SMALL * len(shapes) else None
+    return at_hand(value.source if isinstance(value, Uploaded) else value)
 
 
 def packed(data: Array, shapes: Array, dtype: DALIDataType, layout: str = "") -> Batch:
@@ -60,7 +59,7 @@ def write(target: Batch, source: Batch, start: Array | int = 0) -> None:
 
 def view(source: Value, window: Window, layout: str) -> Value:
     """A window that stays inside its source, and may add axes."""
-    if not (batch := at_hand(source, window.shapes)):
+    if not (batch := if_small(source, window.shapes)):
         return Viewed(window.shapes, source.dtype, layout, source.on_gpu, source, window)
     strides = dense_strides(batch.shapes).take(window.axes, 1) if batch.rank else window.step
     found = places(batch.offsets + (window.start * strides).sum(axis=1), window.step * strides, window.shapes)

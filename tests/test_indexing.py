@@ -65,7 +65,7 @@ def test_squeeze_expand_dims_and_shapes_match_dali(images, device):
 def test_numbers_for_arguments_cost_no_kernel_and_no_decoding(jpegs):
     def graph(fn, types, files):
         shape = fn.decoders.image(files).shape(dtype=types.INT32)
-        pair = fn.squeeze(fn.stack(shape[1], shape[0])[None], axes=0)
+        pair = fn.squeeze(fn.stack(shape[1] * 1, shape[0])[None], axes=0)
         return fn.cat(pair, fn.ones(shape=1), fn.one_hot(shape[-1], num_classes=4, dtype=types.INT32)[::-1])
 
     pipe = build(graph, as_bytes(jpegs[:2]))

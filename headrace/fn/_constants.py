@@ -168,7 +168,7 @@ def one_hot(
         layout, shapes = layout_with(data, [along], axis_name), np.insert(data.shapes, along, num_classes, axis=1)
         check_size(shapes)
         # The host writes a long vector as quickly as a kernel does, but would have to upload it.
-        if along == data.rank and (batch := small.at_hand(data, shapes if call.on_gpu else data.shapes)):
+        if along == data.rank and (batch := small.if_small(data, shapes if call.on_gpu else data.shapes)):
             return primitives.convert(_marked(call, batch, shapes, layout, on, off), dtype)
         data = primitives.upload(data) if call.on_gpu else data
         data = primitives.apply(stages.truncate, data.dtype, value=data) if data.dtype.is_float else data

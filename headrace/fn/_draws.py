@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiling import compiled, inlined
+from headrace.compiling import brief, compiled, inlined
 from headrace.readers.keys import absorb
 from headrace.readers.samples import Share, alone, bounds_of
 from headrace.types import Array
@@ -15,8 +15,8 @@ _COST = 256  # of one draw, in bytes copied
 
 @inlined
 def _unit(key: Any, draw: int) -> float:
-    """Between 0 and 1, and neither."""
-    return (np.int64(absorb(key, np.uint64(draw)) >> np.uint64(12)) + 0.5) * 2.0**-52
+    """That one of a key's `uniform` numbers, but never 0."""
+    return max(np.int64(absorb(key, np.uint64(draw)) >> np.uint64(11)), 0.5) * 2.0**-53
 
 
 @inlined
@@ -49,3 +49,35 @@ def beta_numbers(keys: Array, alpha: Array, beta: Array, counts: Array, share: S
     numbers = np.empty(bounds[-1])
     share(lambda first, last: _fill_beta(keys, shapes, bounds, numbers, first, last), bounds * _COST)
     return numbers
+
+
+@inlined
+def _side(square: float) -> int:
+    return max(int(min(math.sqrt(square) + 0.5, 2.0**30)), 1)
+
+
+@inlined
+def _box_size(key: Any, height: int, width: int, limits: Any, attempts: int) -> tuple[int, int]:
+    """The first attempt that fits, or else the largest box of an allowed ratio and area. What is float32 is DALI's."""
+    least, most, narrowest, widest = limits
+    tallest = min(height, max(int(np.float32(1 / narrowest) * np.float32(width)), 1))
+    longest = min(width, max(int(np.float32(widest) * np.float32(height)), 1))
+    share = tallest * longest / (height * width)
+    for attempt in range(1, attempts + 1 if share >= least else 0):
+        area = (least + (most - least) * _unit(key, 2 * attempt)) * height * width
+        ratio = narrowest * math.exp(math.log(widest / narrowest) * _unit(key, 2 * attempt + 1))
+        down, across = _side(area * (1 / ratio)), _side(area * ratio)
+        if down <= height and across <= width and narrowest <= np.float32(across / down) <= widest:
+            return down, across
+    scale = math.sqrt(min(most / share, 1.0))
+    return max(int(tallest * scale), 1), max(int(longest * scale), 1)
+
+
+@brief
+def draw_boxes(keys: Array, y: int, x: int, limits: Any, attempts: int, start: Array, shapes: Array) -> None:
+    """Shrink whole `shapes` to random boxes along two axes. `limits` are the ranges of their areas and ratios."""
+    for sample in range(len(keys)):
+        key, height, width = keys[sample], shapes[sample, y], shapes[sample, x]
+        shapes[sample, y], shapes[sample, x] = _box_size(key, height, width, limits, attempts)
+        start[sample, y] = int(_unit(key, 0) * (height - shapes[sample, y] + 1))
+        start[sample, x] = int(_unit(key, 1) * (width - shapes[sample, x] + 1))

@@ -113,7 +113,7 @@ def joined(call: Call, pieces: Sequence[Value], axis: int, layout: str) -> Value
     shapes[:, axis] = ends[-1]
     check_size(shapes)
     starts = [end - piece.shapes[:, axis] for piece, end in zip(pieces, ends)]
-    batches = [batch for piece in pieces if (batch := small.at_hand(piece, shapes))]
+    batches = [batch for piece in pieces if (batch := small.if_small(piece, shapes))]
     if len(batches) == len(pieces):
         dtype, along = batches[0].dtype, np.arange(shapes.shape[1]) == axis
         whole = small.packed(np.empty(shapes.prod(axis=1).sum(), dtype.storage), shapes, dtype, layout)

@@ -5,9 +5,18 @@ from typing import Literal, Unpack
 import numpy as np
 
 from headrace import types
-from headrace.errors import ArgumentError, require
+from headrace.errors import require
 from headrace.fn._declaration import Common, Definition, Planner, operator
-from headrace.fn._windows import RandomCropArguments, as_image, axes_of, random_window, rounded
+from headrace.fn._sizes import SizeArguments, check_near, check_size_arguments, resized_region
+from headrace.fn._windows import (
+    CropArguments,
+    RandomCropArguments,
+    as_image,
+    axes_of,
+    check_crop_arguments,
+    crop_window,
+    random_window,
+)
 from headrace.kernels.filters import Taps
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
@@ -16,9 +25,7 @@ from headrace.pipeline.primitives import convert, resample
 from headrace.pipeline.values import Batch, Value
 from headrace.types import Array, DALIDataType, DALIInterpType
 
-__all__ = ["random_resized_crop", "resize"]
-
-Mode = Literal["default", "stretch", "not_larger", "not_smaller"]
+__all__ = ["fast_resize_crop_mirror", "random_resized_crop", "resize", "resize_crop_mirror"]
 
 
 class FilterArguments(Common, total=False):
@@ -38,72 +45,86 @@ class _RandomResizeArguments(FilterArguments, RandomCropArguments, total=False):
     pass
 
 
+class _ResizeArguments(SizeArguments, FilterArguments, total=False):
+    pass
+
+
+class _ResizeCropArguments(SizeArguments, FilterArguments, CropArguments, total=False):
+    pass
+
+
 @operator()
 def resize(
     images: DataNode,
     /,
     *,
-    size: PerSample[Floats] | None = None,
-    resize_x: PerSample[float] | None = None,
-    resize_y: PerSample[float] | None = None,
-    resize_z: PerSample[float] | None = None,
-    resize_shorter: PerSample[float] | None = None,
-    resize_longer: PerSample[float] | None = None,
-    mode: Mode | None = None,
-    max_size: Floats | None = None,
-    roi_start: PerSample[Floats] | None = None,
-    roi_end: PerSample[Floats] | None = None,
-    roi_relative: bool = False,
-    subpixel_scale: bool = True,
+    rounding: Literal["round", "torchvision"] = "round",
     save_attrs: bool = False,
-    **filters: Unpack[FilterArguments],
+    **arguments: Unpack[_ResizeArguments],
 ) -> Definition:
-    """Resize images, sequences or volumes, or the region of them from `roi_start` to `roi_end`.
+    """Resize images, sequences or volumes. `save_attrs` adds an output, the input's size.
 
-    Give the size in one way: `size`, `resize_x/y/z`, `resize_shorter` or `resize_longer`. A size of 0 follows from the
-    others, as `mode` says, and a negative one flips. With `subpixel_scale`, a fractional size keeps its exact scale
-    and the output is centred. `save_attrs` adds an output, the input's size.
+    With `rounding="torchvision"`, sizes are rounded down and the whole image fills them, as in its `Resize`.
 
     >>> small = fn.resize(images, resize_shorter=fn.random.uniform(range=(16, 32)))
     """
-    separate = next((given for given in (resize_x, resize_y, resize_z) if given is not None), None)
-    if sum(given is not None for given in (size, separate, resize_shorter, resize_longer)) != 1:
-        raise ArgumentError("give exactly one of size, resize_x/y/z, resize_shorter and resize_longer")
-    if (roi_start is None) != (roi_end is None):
-        raise ArgumentError("roi_start and roi_end must be given together")
-    size_name = "size"
-    if resize_shorter is not None or resize_longer is not None:
-        if mode is not None:
-            raise ArgumentError("mode cannot be given with resize_shorter or resize_longer")
-        size_name, mode = (
-            ("resize_shorter", "not_smaller") if resize_longer is None else ("resize_longer", "not_larger")
-        )
+    check_size_arguments(arguments, rounding)
 
     def plan(call: Call, data: Value) -> list[Value]:
         data = as_image(data)
         axes = sorted(axes_of(data, "DHW"))
-        extents, lengths = data.shapes[:, axes], (1, len(axes))
-        if separate is None:
-            wanted = call.vectors(size_name, lengths=lengths)
-        else:
-            names = {"D": "resize_z", "H": "resize_y", "W": "resize_x"}
-            wanted = np.column_stack([call.scalars(names[data.layout[axis]], 0) for axis in axes])
-        start, end = np.zeros(extents.shape), extents.astype(np.float64)
-        if roi_start is not None:
-            start, end = _region(call, extents, roi_relative)
-        limits = call.vectors("max_size", 0, lengths)
-        wanted = _fit(np.where(end < start, -wanted, wanted), np.abs(end - start), mode, limits)
-        require((extents > 0) | (wanted == 0), lambda _: "an empty image cannot be resized to one that is not")
-        check_size(np.abs(wanted))
-        sizes = np.maximum(rounded(np.abs(wanted)), data.shapes.all(axis=1, keepdims=True))
-        reach = np.copysign(np.abs(end - start) / 2, wanted)
-        if subpixel_scale:
-            reach *= sizes / np.maximum(np.abs(wanted), np.maximum(sizes, 1) / 10)
-        centre = (start + end) / 2
-        resized = _resampled(call, data, axes, centre - reach, centre + reach, sizes)
-        return [resized, Batch.stacked(extents.astype(np.int32))] if save_attrs else [resized]
+        resized = _resampled(call, data, axes, *resized_region(call, data, axes))
+        return [resized, Batch.stacked(data.shapes[:, axes].astype(np.int32))] if save_attrs else [resized]
 
     return Definition(plan, 2 if save_attrs else None)
+
+
+@operator()
+def resize_crop_mirror(
+    images: DataNode, /, *, mirror: PerSample[int] = 0, **arguments: Unpack[_ResizeCropArguments]
+) -> Planner:
+    """`resize`, `crop` and `flip`. `mirror` is a sum of 1 (horizontal), 2 (vertical) and 4 (depthwise).
+
+    Where the crop leaves the resized image, the edge repeats. `rounding="torchvision"` applies to both steps.
+
+    >>> crops = fn.resize_crop_mirror(images, resize_shorter=32, crop=(24, 24), mirror=fn.random.coin_flip())
+    """
+    return _resize_crop_mirror(arguments, antialias=True)
+
+
+@operator()
+def fast_resize_crop_mirror(
+    images: DataNode, /, *, mirror: PerSample[int] = 0, **arguments: Unpack[_ResizeCropArguments]
+) -> Planner:
+    """`resize_crop_mirror`, but `antialias` is off by default.
+
+    >>> crops = fn.fast_resize_crop_mirror(images, resize_shorter=32, crop=(24, 24))
+    """
+    return _resize_crop_mirror(arguments, antialias=False)
+
+
+def _resize_crop_mirror(arguments: _ResizeCropArguments, antialias: bool) -> Planner:
+    check_size_arguments(arguments, arguments.get("rounding"))
+    check_crop_arguments(arguments)
+
+    def plan(call: Call, data: Value) -> Value:
+        data = as_image(data)
+        axes = sorted(axes_of(data, "DHW"))
+        start, end, sizes = resized_region(call, data, axes)
+        shapes = data.shapes.copy()
+        shapes[:, axes] = sizes
+        layout = data.layout.replace("F", "N")  # Frames are not resized, so a crop's depth must not stand for them.
+        window = crop_window(call, Value(shapes, data.dtype, layout, data.on_gpu))
+        step, kept = (end - start) / np.maximum(sizes, 1), window.shapes[:, axes]
+        require((sizes > 0) | (kept == 0), lambda _: "the image is empty")
+        start = start + step * window.start[:, axes]
+        end = start + step * kept
+        check_near(start, end, data.shapes[:, axes])
+        bits = [1 << "WHD".index(data.layout[axis]) for axis in axes]
+        flips = call.vectors("mirror", lengths=(1,)).astype(np.int64) & bits
+        return _resampled(call, data, axes, np.where(flips, end, start), np.where(flips, start, end), kept, antialias)
+
+    return plan
 
 
 @operator()
@@ -127,35 +148,6 @@ def random_resized_crop(
     return plan
 
 
-def _region(call: Call, extents: Array, relative: bool) -> tuple[Array, Array]:
-    units = extents if relative else np.ones(extents.shape)
-    start, end = (call.vectors(name, lengths=(1, extents.shape[1])) * units for name in ("roi_start", "roi_end"))
-    # The work grows with the region, not with the image.
-    near = np.maximum(np.abs(start), np.abs(end)) <= 8 * extents + 1024
-    require(near, lambda i: f"the region from {start[i].tolist()} to {end[i].tolist()} is far outside the image")
-    sliver = np.where((np.abs(end - start) < 1e-3) & (extents > 0), np.where(end < start, -5e-4, 5e-4), 0)
-    return start - sliver, end + sliver
-
-
-def _fit(wanted: Array, extents: Array, mode: Mode | None, limits: Array) -> Array:
-    """The fractional size of each axis, negative where it flips. As in DALI, scales and sizes are float32."""
-    given = (wanted != 0) & (extents != 0)
-    safe = np.where(extents != 0, extents, 1)
-    scales = (np.abs(wanted) / safe).astype(np.float32).astype(np.float64)
-    limits = np.where(limits > 0, limits, np.inf)
-    if mode in ("not_smaller", "not_larger"):
-        larger = mode == "not_smaller"
-        scale = (np.max if larger else np.min)(scales, 1, keepdims=True, where=given, initial=0 if larger else 1e38)
-        scale = np.minimum(scale, (limits / safe).min(axis=1, keepdims=True))
-        sizes = np.where(given & (scales == scale), np.abs(wanted), extents * scale)
-    else:
-        count = np.maximum(given.sum(axis=1, keepdims=True), 1)
-        mean = scales.prod(axis=1, keepdims=True, where=given) ** (1 / count)
-        sizes = np.minimum(np.where(given, np.abs(wanted), extents * (1 if mode == "stretch" else mean)), limits)
-    sizes = np.minimum(np.where(given.any(axis=1, keepdims=True), sizes, extents), 1e38)
-    return np.copysign(sizes.astype(np.float32), wanted)
-
-
 def _filter(call: Call, name: str) -> tuple[Array, int]:
     """Each sample's filter, and a bit for each one that any batch may have."""
     name = name if call.given(name) else "interp_type"
@@ -164,10 +156,12 @@ def _filter(call: Call, name: str) -> tuple[Array, int]:
     return kinds[:, None], 2 ** len(DALIInterpType) - 1 if isinstance(call.option(name), DataNode) else 1 << kinds[0]
 
 
-def _resampled(call: Call, data: Value, axes: list[int], start: Array, end: Array, sizes: Array) -> Value:
+def _resampled(
+    call: Call, data: Value, axes: list[int], start: Array, end: Array, sizes: Array, antialias: bool = True
+) -> Value:
     (shrinking, possible), (growing, also_possible) = _filter(call, "min_filter"), _filter(call, "mag_filter")
     kinds = np.where(sizes < np.abs(end - start).astype(np.float32), shrinking, growing)
-    filters, antialias, dtype = int(possible | also_possible), call.option("antialias", True), data.dtype
+    filters, antialias, dtype = int(possible | also_possible), call.option("antialias", antialias), data.dtype
     taps = Taps.across(start[:, -2:], end[:, -2:], sizes[:, -2:], kinds[:, -2:], antialias)
     data = resample(data, (axes[-2], axes[-1]), sizes[:, -2:], taps, filters)
     if len(axes) == 3:  # A second pass, along the depth, which takes each row as it is.

@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Random
+from headrace.fn._draws import draw_boxes
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
 from headrace.pipeline.graph import DataNode
@@ -21,7 +22,8 @@ _FARTHEST = 2**30  # Coordinates are 32-bit in kernels.
 class CropArguments(Common, total=False):
     """The window's size is `crop`, as (H, W) or (D, H, W), or else `crop_h`, `crop_w` and `crop_d`; 0 keeps an axis.
 
-    `crop_pos_*` place it, from 0 to 1, and default to the centre. `rounding` says how that becomes a whole pixel.
+    `crop_pos_*` place it, from 0 to 1, and default to the centre. `rounding` says how that becomes a whole pixel:
+    "round" (halves away from zero), "truncate", or "torchvision", where the centre is that of its `CenterCrop`.
     """
 
     crop: PerSample[Sequence[float]]
@@ -31,7 +33,7 @@ class CropArguments(Common, total=False):
     crop_pos_x: PerSample[float]
     crop_pos_y: PerSample[float]
     crop_pos_z: PerSample[float]
-    rounding: Literal["round", "truncate"]
+    rounding: Literal["round", "truncate", "torchvision"]
 
 
 class RandomCropArguments(Random, total=False):
@@ -127,13 +129,16 @@ def crop_window(call: Call, data: Value) -> Window:
     names = ["crop_pos_z", "crop_pos_y", "crop_pos_x"][-len(axes) :]
     places = np.column_stack([call.scalars(name, 0.5) for name in names])
     require((places >= 0) & (places <= 1), lambda i: f"{', '.join(names)} = {places[i].tolist()} must be from 0 to 1")
-    start = places * (extents - sizes)
-    start = start.astype(np.int64) if call.option("rounding") == "truncate" else rounded(start)
+    start, rounding = places * (extents - sizes), call.option("rounding", "round")
+    if rounding == "torchvision":  # Halves go to the even pixel, but the odd pixel of any padding goes after the image.
+        start = np.where(start > 0, np.rint(start), start)
+    start = rounded(start) if rounding == "round" else start.astype(np.int64)
     return Window.box(data.shapes).along(axes, start, 1, sizes)
 
 
 def _range(call: Call, name: str, default: tuple[float, float]) -> tuple[float, float]:
-    low, high = call.vectors(name, default, (1, 2))[0, [0, -1]]
+    ends = call.vectors(name, default, (1, 2))[0].tolist()
+    low, high = ends[0], ends[-1]
     if not 0 <= low <= high or not high or (not low and name == "random_aspect_ratio"):
         raise ArgumentError(f"{name}={call.option(name)} must be a range of positive numbers, lowest first")
     return low, high
@@ -144,30 +149,11 @@ def random_window(call: Call, data: Value) -> Window:
     axes, attempts = axes_of(data, "HW"), call.option("num_attempts", 10)
     if not 1 <= attempts <= 10_000:
         raise ArgumentError(f"num_attempts={attempts} must be from 1 to 10,000")
-    least, most = _range(call, "random_area", (0.08, 1.0))
-    narrowest, widest = _range(call, "random_aspect_ratio", (3 / 4, 4 / 3))
-    extents = data.shapes[:, axes]
-    require(extents > 0, lambda _: "the image is empty")
-    height, width = extents[:, :1], extents[:, 1:]
-    draws = call.uniform(2 * attempts + 2).reshape(call.size, -1, 2)
-
-    area = (least + (most - least) * draws[:, 1:, 0]) * height * width
-    ratio = narrowest * np.exp(np.log(widest / narrowest) * draws[:, 1:, 1])
-    heights, widths = (np.maximum(rounded(np.sqrt(area * stretch)), 1) for stretch in (1 / ratio, ratio))
-    ratio = (widths / heights).astype(np.float32)
-    fits = (heights <= height) & (widths <= width) & (ratio >= narrowest) & (ratio <= widest)
-    first = np.arange(call.size), fits.argmax(axis=1)
-
-    allowed = np.array([1 / narrowest, widest], np.float32) * extents[:, ::-1].astype(np.float32)
-    largest = np.minimum(extents, np.maximum(allowed.astype(np.int64), 1))
-    share = largest.prod(axis=1, keepdims=True) / (height * width)
-    fallback = np.maximum((largest * np.sqrt(np.minimum(most / share, 1))).astype(np.int64), 1)
-
-    sizes = np.where(
-        fits[first][:, None] & (share >= least), np.column_stack([heights[first], widths[first]]), fallback
-    )
-    start = (draws[:, 0] * (extents - sizes + 1)).astype(np.int64)
-    return Window.box(data.shapes).along(axes, start, 1, sizes)
+    limits = *_range(call, "random_area", (0.08, 1.0)), *_range(call, "random_aspect_ratio", (3 / 4, 4 / 3))
+    require(data.shapes.take(axes, 1) > 0, lambda _: "the image is empty")
+    window = Window.box(data.shapes.copy())
+    draw_boxes(call.keys(), *axes, limits, attempts, window.start, window.shapes)
+    return window
 
 
 class SliceArguments(Common, total=False):
