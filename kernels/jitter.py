@@ -68,25 +68,29 @@ def grey(image: Channels) -> tl.tensor:
     return _grey(_widened(image), image[0].dtype.kind != "f")
 
 
+def _step(name: str, channels: Channels, given: dict[str, tl.tensor], whole: bool) -> Channels:
+    factor = given[name]
+    if name.startswith("brightness"):
+        return [_level(channel * factor, whole) for channel in channels]
+    if name.startswith("contrast"):
+        return _blended(channels, given["total"].to(tl.float32) / given["count"], factor, whole)
+    if name.startswith("saturation"):
+        return _blended(channels, _grey(channels, whole), factor, whole)
+    return _turned(channels, factor, whole)
+
+
 @cache
 def steps(names: tuple[str, ...]) -> Stage:
     """A stage that takes the named steps in turn. Each name starts with its kind, and is that of its factor.
 
-    Contrast is about the `total` of the grey levels, over their `count`.
+    Contrast is about the `total` of the grey levels, over their `count`. A neutral factor skips its step.
     """
 
     def adjust(image: Channels, **given: tl.tensor) -> Channels:
         channels, whole = _widened(image), image[0].dtype.kind != "f"
         for name in names:
-            factor = given[name]
-            if name.startswith("brightness"):
-                channels = [_level(channel * factor, whole) for channel in channels]
-            elif name.startswith("contrast"):
-                channels = _blended(channels, given["total"].to(tl.float32) / given["count"], factor, whole)
-            elif name.startswith("saturation"):
-                channels = _blended(channels, _grey(channels, whole), factor, whole)
-            else:
-                channels = _turned(channels, factor, whole)
+            is_needed = given[name] != (0 if name.startswith("hue") else 1)
+            channels = [tl.where(is_needed, *pair) for pair in zip(_step(name, channels, given, whole), channels)]
         return channels
 
     return Stage(adjust)
