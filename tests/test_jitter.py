@@ -43,9 +43,9 @@ def test_some_steps_alone_match_torchvision(names):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_float_sequences_match_torchvision(device, channels):
+def test_float_sequences_match_torchvision(channels):
     clips = [np.stack([picture(4, 6, channels, seed), picture(4, 6, channels) // 3]) for seed in range(24)]
-    assert_close(*both_ways([np.float32(clip / 255) for clip in clips], device=device), tolerance=1e-5)
+    assert_close(*both_ways([np.float32(clip / 255) for clip in clips]), tolerance=1e-5)
 
 
 def test_factors_are_drawn_from_their_ranges():

@@ -32,8 +32,8 @@ def _mask(data: Value, axis: int, samples: Array, bits: Array, ends: Array) -> V
     shapes[:, axis : last + 1] = data.shapes[:, axis : last + 1]
     bounds = bounds_of(shapes.prod(axis=1))
     changes = np.zeros(bounds[-1] + 1, bits.dtype)
-    places = bounds[samples, None] + ends * (shapes[samples, last, None] if last > axis else 1)
-    np.bitwise_xor.at(changes, places.reshape(-1), bits.repeat(2))
+    places: Array = bounds[samples, None] + ends * (shapes[samples, last, None] if last > axis else 1)
+    np.bitwise_xor.at(changes, places.ravel().astype(np.intp), bits.repeat(2))
     mask = Batch.of(Samples.packed(np.bitwise_xor.accumulate(changes)[:-1], shapes))
     mask.origin = CONSTANT  # If the regions vary between batches, the operator has said so.
     return primitives.spread(primitives.upload(mask) if data.on_gpu else mask, data.shapes, data.layout)
@@ -45,7 +45,7 @@ def _filled(data: Value, axes: Sequence[int], counts: Array, start: Array, end: 
     numbers, extents = np.arange(len(samples)) - bounds_of(counts)[samples], data.shapes[:, axes][samples]
     start = start.clip(0, extents)
     ends = np.stack([start, end.clip(start, extents)], axis=2).astype(np.int64)
-    word = np.uint8 if counts.max() <= 8 else np.uint64
+    word: Any = np.uint8 if counts.max() <= 8 else np.uint64
     for first in range(0, max(counts.max(), 1), 64):
         data = primitives.in_order(data, "a kernel fills up to 64 regions") if first else data
         own = np.flatnonzero(numbers // 64 == first // 64)

@@ -64,7 +64,7 @@ class Frames:
     def scalars(self, name: str, default: Any = None) -> Array:
         return self.vectors(name, default, (1,))[:, 0]
 
-    def require(self, valid: Array, cause: Callable[[int], str]) -> None:
+    def require(self, valid: Any, cause: Callable[[int], str]) -> None:
         """Blame the sample that a row belongs to."""
         try:
             require(valid, cause)

@@ -25,7 +25,7 @@ def random_operands(keys: Array, shapes: Array, shared: int | None = None) -> di
     distinct, zeros = shapes.copy(), np.zeros(len(shapes), np.int64)
     if shared is not None:
         distinct[:, shared] = 1
-    places = {
+    places: dict[str, Any] = {
         f"place {axis}": Position(axis, zeros, strides)
         for axis, strides in enumerate(dense_strides(distinct).T)
         if axis != shared
