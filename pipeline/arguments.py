@@ -26,18 +26,14 @@ NO_EFFECT = frozenset(
     enable_memory_stats exec_async exec_dynamic exec_pipelined experimental_exec_dynamic host_memory_padding
     host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold initial_fill jpeg_fancy_upsampling lazy_init
     max_streams memory_stats minibatch_size no_copy preallocate_height_hint preallocate_width_hint
-    prefetch_queue_depth preserve py_callback_pickler py_num_workers py_start_method read_ahead seed set_affinity
+    prefetch_queue_depth preserve py_callback_pickler read_ahead seed set_affinity
     skip_cached_images split_stages stream_policy temp_buffer_hint tensor_init_bytes use_chunk_allocator use_copy_kernel
+    cache_header_information register_buffers use_o_direct
     """.split()  # noqa: SIM905
 )
 
 # These would change results in DALI, and headrace lacks them. They are refused unless they are off.
-NOT_SUPPORTED = frozenset(
-    """
-    blocking checkpoint cuda_stream enable_checkpointing enable_conditionals output_dtype output_layout output_ndim
-    use_fast_idct
-    """.split()  # noqa: SIM905
-)
+NOT_SUPPORTED = frozenset(["blocking", "cuda_stream", "use_fast_idct"])
 
 
 def dismiss(name: str, value: Any, known: Collection[str]) -> None:

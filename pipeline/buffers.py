@@ -57,11 +57,12 @@ class HostPool:
 
     SMALL = 2**18
     SPARE = 2**27
+    PATIENCE = 32  # requests that a spare block waits to be used, besides four for each block there is
 
     def __init__(self) -> None:
         self.spare = self.SPARE  # the most bytes to hold unused
         self._free: dict[int, Array] = {}
-        self._numbers = itertools.count()
+        self._numbers = itertools.count()  # They count requests too, so a spare block's number tells its age.
         self._blocks: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
     @property
@@ -71,6 +72,8 @@ class HostPool:
         return sum(len(block) for block in blocks if block is not None)
 
     def allocate(self, size: int) -> Array:
+        if self._free:
+            self._drop_idle()
         if size < self.SMALL:
             return np.empty(size, np.uint8)
         # A block may come back at any moment, on any thread, so the list is copied and `pop` settles who gets one.
@@ -83,6 +86,13 @@ class HostPool:
         array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % ALIGNMENT)
         weakref.finalize(array, _release, weakref.ref(self), block).atexit = False
         return array
+
+    def _drop_idle(self) -> None:
+        """A block that one huge picture needed would otherwise stay for good."""
+        oldest = next(self._numbers) - self.PATIENCE - 4 * len(self._blocks)
+        for number in self._free.copy():
+            if number < oldest:
+                self._free.pop(number, None)
 
     def take_back(self, block: Array) -> None:
         self._free[next(self._numbers)] = block

@@ -2,16 +2,17 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 from torch.autograd import profiler
 
+from headrace.errors import HeadraceError
 from headrace.types import Array, DALIDataType
 
 STAGES = ("sources", "read", "plan", "decode", "upload", "kernels", "functions")
+_UNLABELLED = contextlib.nullcontext()
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,15 @@ class Ledger:
         self.worked: list[tuple[str, float]] = []
         self.waited: list[tuple[str, float]] = []
         self.decoded: list[tuple[str, int]] = []
+        self.bad: list[HeadraceError] = []  # the errors of the records that were skipped
+        self.kept: Array | None = None  # the samples that remain, if any were left out
 
-    def working(self, stage: str) -> contextlib.AbstractContextManager[None]:
+    def working(self, stage: str) -> "_Span":
         """Time a stage, less any spans inside it."""
-        return _span(self.worked, stage, f"headrace.{stage}")
+        return _Span(self.worked, stage, "")
 
-    def waiting(self, stage: str) -> contextlib.AbstractContextManager[None]:
-        return _span(self.waited, stage, f"headrace.{stage}.blocked")
+    def waiting(self, stage: str) -> "_Span":
+        return _Span(self.waited, stage, ".blocked")
 
     def queued(self, stage: str, since: float) -> None:
         self.waited.append((stage, perf_counter() - since))
@@ -57,16 +60,26 @@ class Ledger:
 
 def labelled(label: str) -> contextlib.AbstractContextManager[Any]:
     """A range in torch's profiler, if that is running."""
-    return profiler.record_function(label) if profiler._is_profiler_enabled else contextlib.nullcontext()
+    return profiler.record_function(label) if profiler._is_profiler_enabled else _UNLABELLED
 
 
-@contextlib.contextmanager
-def _span(entries: list[tuple[str, float]], stage: str, label: str) -> Iterator[None]:
-    outer, _nesting.inner, start = _nesting.inner, 0.0, perf_counter()
-    try:
-        with labelled(label):
-            yield
-    finally:
-        seconds = perf_counter() - start
-        entries.append((stage, seconds - _nesting.inner))
-        _nesting.inner = outer + seconds
+class _Span:
+    """A class, since a batch has several and a generator's context costs three times as much."""
+
+    __slots__ = ("_entries", "_outer", "_range", "_stage", "_start")
+
+    def __init__(self, entries: list[tuple[str, float]], stage: str, suffix: str) -> None:
+        self._entries, self._stage = entries, stage
+        self._range = labelled(f"headrace.{stage}{suffix}") if profiler._is_profiler_enabled else None
+
+    def __enter__(self) -> None:
+        self._outer, _nesting.inner, self._start = _nesting.inner, 0.0, perf_counter()
+        if self._range:
+            self._range.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self._range:
+            self._range.__exit__(*error)
+        seconds = perf_counter() - self._start
+        self._entries.append((self._stage, seconds - _nesting.inner))
+        _nesting.inner = self._outer + seconds

@@ -6,8 +6,9 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, overload
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, overload
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import conditionals, explanation
@@ -16,12 +17,17 @@ from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
 from headrace.pipeline.feeds import ExternalSource, Feed
 from headrace.pipeline.graph import DataNode, Graph, Operator, as_node
+from headrace.pipeline.output_checks import OutputChecks
+from headrace.pipeline.planner import Planner
+from headrace.pipeline.resuming import Keeper
 from headrace.pipeline.scheduler import Scheduler
-from headrace.pipeline.sources import Reader, ReaderSource
+from headrace.pipeline.skipping import Skipper
+from headrace.pipeline.sources import open_readers, order_named
+from headrace.pipeline.state import State
 from headrace.pipeline.stats import Stats, Totals
 from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
 from headrace.readers.order import RecordOrder
-from headrace.types import CPU_ONLY_DEVICE_ID
+from headrace.types import CPU_ONLY_DEVICE_ID, DALIDataType
 
 
 class _Entered(threading.local):
@@ -44,6 +50,10 @@ class Pipeline:
     `num_threads` defaults to the cores that this process may use. With no `seed`, each pipeline draws its own.
     `prefetch_queue_depth` batches are prepared ahead of the one that the user holds. `fuse=False` gives each operator
     its own kernel, with the same results.
+
+    `on_error="skip"` puts another sample in a bad record's place, until bad records are more than `max_bad_share` of
+    the data set. `checkpoint` is what the method of that name gave, which needs no `enable_checkpointing`.
+    `output_dtype`, `output_ndim` and `output_layout`, for all outputs or for each, are checked on every batch.
     """
 
     def __init__(
@@ -64,6 +74,13 @@ class Pipeline:
         enable_conditionals: bool = False,
         py_num_workers: int = 1,
         py_start_method: str = "fork",
+        on_error: str = "raise",
+        max_bad_share: float | None = None,
+        enable_checkpointing: bool = False,
+        checkpoint: bytes | str | None = None,
+        output_dtype: DALIDataType | Sequence[DALIDataType | None] | None = None,
+        output_ndim: int | Sequence[int | None] | None = None,
+        output_layout: str | Sequence[str | None] | None = None,
         **tuning: Any,
     ) -> None:
         for name, value in tuning.items():
@@ -78,12 +95,20 @@ class Pipeline:
         self.device_id = None if device_id in (None, -1, CPU_ONLY_DEVICE_ID) else checked("device_id", device_id, int)
         if self.device_id is not None and self.device_id < 0:
             raise ArgumentError(f"device_id={device_id} does not exist; GPUs count from 0")
-        self.seed: int = secrets.randbits(63) if seed in (None, -1) else checked("seed", seed, int)
+        self._drew_seed = seed in (None, -1)
+        self.seed: int = secrets.randbits(63) if self._drew_seed else checked("seed", seed, int)
+        self._skips = checked("on_error", on_error, Literal["raise", "skip"]) == "skip"
+        self._max_bad_share = checked("max_bad_share", max_bad_share, float | None)
+        if not 0 <= (self._max_bad_share or 0) <= 1:
+            raise ArgumentError(f"max_bad_share={max_bad_share} must be from 0 to 1")
+        self._saved_state = None if checkpoint is None else State.of_checkpoint(checkpoint)
+        self._output_checks = OutputChecks(output_dtype, output_ndim, output_layout)
         self.py_num_workers, self.py_start_method = py_num_workers, py_start_method
         self._fuse, self._conditionals = fuse, enable_conditionals
         self._outputs: list[DataNode] = []
         self._preserved: list[Operator] = []
         self._scheduler: Scheduler | None = None
+        self._keeper: Keeper | None = None
         self._closed = False
 
     @property
@@ -131,27 +156,33 @@ class Pipeline:
         if not self._outputs:
             raise HeadraceError("the pipeline has no outputs; return them from its function, or call set_outputs")
         graph = Graph(self._outputs, self.seed, self._preserved)
+        self._output_checks.fit(len(self._outputs))
+        self._output_kinds = [TensorListCPU if node.device == "cpu" else TensorListGPU for node in self._outputs]
         device = choose_device(self.device_id, any(operator.device != "cpu" for operator in graph.operators))
-        executor = Executor(self.num_threads, device)
-        readers, feeds, workers = {}, {}, (self.py_num_workers, self.py_start_method)
-        for operator in graph.operators:
-            if isinstance(source := operator.source, ExternalSource):
-                feeds[operator] = Feed(operator, self.max_batch_size, device, executor.allocate, *workers)
-            elif isinstance(source, ReaderSource):
-                try:
-                    dataset = source.open()
-                    order = RecordOrder(len(dataset), source.sharding, graph.seeds[operator], self.max_batch_size)
-                except HeadraceError as error:
-                    raise operator.error(type(error), error) from error.__cause__
-                readers[operator] = Reader(dataset, order)
+        executor, size = Executor(self.num_threads, device), self.max_batch_size
+        readers, planner = open_readers(graph, size), Planner(graph, executor, self._fuse)
+        feeds = {
+            operator: Feed(operator, size, device, executor.allocate, self.py_num_workers, self.py_start_method)
+            for operator in graph.operators
+            if isinstance(operator.source, ExternalSource)
+        }
+        skipper = Skipper(planner, executor, readers, self._max_bad_share) if self._skips and readers else None
         this = weakref.ref(self)  # A cycle would keep a dropped pipeline's threads alive.
 
         def setup() -> None:
             if pipeline := this():
                 pipeline.iter_setup()
 
-        depth = self.prefetch_queue_depth
-        self._scheduler = Scheduler(graph, readers, feeds, executor, self.max_batch_size, depth, self._fuse, setup)
+        scheduler = Scheduler(graph, readers, feeds, executor, planner, skipper, size, self.prefetch_queue_depth, setup)
+        keeper = Keeper(scheduler, size, self.seed, self._drew_seed)
+        if self._saved_state:
+            keeper.start_from(self._saved_state)
+            self.seed = keeper.seed
+        self._scheduler, self._keeper = scheduler, keeper
+
+    def start_py_workers(self) -> None:
+        """Start the processes of parallel external sources. `build` does that, so this builds."""
+        self.build()
 
     def run(self, **inputs: Any) -> tuple[TensorList, ...]:
         """The next batch of each output. `inputs` are fed to the external sources of those names first.
@@ -161,9 +192,9 @@ class Pipeline:
         """
         for name, data in inputs.items():
             self.feed_input(name, data)
-        batches = scheduler_of(self).next()
-        kinds = (TensorListCPU if node.device == "cpu" else TensorListGPU for node in self._outputs)
-        return tuple(kind(batch) for kind, batch in zip(kinds, batches))
+        batches = (self._scheduler or scheduler_of(self)).next()
+        self._output_checks.check(batches)
+        return tuple([kind(batch) for kind, batch in zip(self._output_kinds, batches)])
 
     def schedule_run(self) -> None:
         """Start prefetching. DALI's `schedule_run`, `share_outputs` and `release_outputs` amount to one `run`."""
@@ -195,13 +226,24 @@ class Pipeline:
         if name is None:
             readers = enumerate(scheduler_of(self).readers.items())
             return {operator.name or f"__reader_{place}": _meta(reader.order) for place, (operator, reader) in readers}
-        return _meta(scheduler_of(self).order(name))
+        return _meta(order_named(scheduler_of(self).readers, name))
 
     def epoch_size(self, name: str | None = None) -> Any:
         """The records in all shards of one reader, padding included, or of each by its name."""
         if name is None:
             return {name: meta["epoch_size_padded"] for name, meta in self.reader_meta().items()}
         return self.reader_meta(name)["epoch_size_padded"]
+
+    def checkpoint(self, filename: str | os.PathLike[str] | None = None) -> bytes:
+        """The state after the batches returned so far, for `Pipeline(checkpoint=...)`. It is JSON."""
+        data = keeper_of(self).state().as_checkpoint()
+        if filename is not None:
+            Path(filename).write_bytes(data)
+        return data
+
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._saved_state is not None
 
     def explain(self) -> str:
         """The steps of a batch: which operators share each kernel, what is decoded, and why a fusion stopped.
@@ -235,7 +277,7 @@ class Pipeline:
         """Stop the threads and release the files and memory. Batches already returned stay valid."""
         if self._scheduler:
             self._scheduler.close()
-        self._scheduler, self._closed = None, True
+        self._scheduler, self._keeper, self._closed = None, None, True
 
 
 def scheduler_of(pipeline: Pipeline) -> Scheduler:
@@ -245,20 +287,26 @@ def scheduler_of(pipeline: Pipeline) -> Scheduler:
     return pipeline._scheduler
 
 
+def keeper_of(pipeline: Pipeline) -> Keeper:
+    pipeline.build()
+    assert pipeline._keeper is not None
+    return pipeline._keeper
+
+
 def preserve(pipeline: Pipeline, operator: Operator) -> None:
     """Run an operator for each batch, whether or not an output needs it."""
     pipeline._preserved.append(operator)
 
 
 def _meta(order: RecordOrder) -> dict[str, Any]:
-    how = order.sharding
+    how, length = order.sharding, order.full_length
     return {
-        "epoch_size": order.records,
-        "epoch_size_padded": order.longest_shard * how.num_shards if how.pad_last_batch else order.records,
+        "epoch_size": length,
+        "epoch_size_padded": length + -length % how.num_shards if how.pad_last_batch else length,
         "number_of_shards": how.num_shards,
         "shard_id": how.shard_id,
         "pad_last_batch": how.pad_last_batch,
-        "stick_to_shard": how.stick_to_shard or how.shuffle_after_epoch,
+        "stick_to_shard": how.stick_to_shard or how.shuffle_after_epoch or bool(order.draws),
     }
 
 

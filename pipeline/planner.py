@@ -1,14 +1,27 @@
 """The work of the planner's thread: read, plan and start one batch."""
 
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
+from headrace.errors import HeadraceError
 from headrace.pipeline.evaluation import plan_batch
 from headrace.pipeline.executor import Executor, Running
-from headrace.pipeline.graph import Graph, Operator
+from headrace.pipeline.graph import Graph
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Plan
-from headrace.pipeline.sources import Cursor, Reader, Selection
-from headrace.pipeline.values import Batch
+from headrace.pipeline.sources import Selection
+
+# Python finishes all that is queued for a pool before it exits. `atexit` would only run after that.
+_exiting = threading.Event()
+threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
+
+
+def stop_if_exiting() -> None:
+    if _exiting.is_set():
+        raise HeadraceError("Python is exiting")
 
 
 class Planner:
@@ -17,26 +30,34 @@ class Planner:
     That is the usual case in inference on frames of one size, where planning can cost more than the kernels.
     """
 
-    def __init__(self, graph: Graph, readers: dict[Operator, Reader], executor: Executor, fuse: bool) -> None:
-        self._graph, self._readers, self._executor, self._fuse = graph, readers, executor, fuse
+    def __init__(self, graph: Graph, executor: Executor, fuse: bool) -> None:
+        self._graph, self._executor, self._fuse = graph, executor, fuse
         self._kept: tuple[Any, Plan] | None = None
+        self._thread = ThreadPoolExecutor(1, "headrace-planner", executor.prepare_thread)
 
-    def start(
-        self, cursor: Cursor, size: int, fed: dict[Operator, list[Batch]], ledger: Ledger, queued: float
-    ) -> Running:
+    def submit(self, selection: Selection, ledger: Ledger) -> Future[Running]:
+        return self._thread.submit(self._start, selection, ledger, perf_counter())
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def _start(self, selection: Selection, ledger: Ledger, queued: float) -> Running:
+        stop_if_exiting()
         ledger.queued("plan", queued)
         with ledger.working("plan"):
-            return self._executor.start(self._plan(cursor, size, fed, ledger), ledger)
+            return self._executor.start(self._plan(selection, ledger), ledger)
 
-    def _plan(self, cursor: Cursor, size: int, fed: dict[Operator, list[Batch]], ledger: Ledger) -> Plan:
-        batches = [batch for outputs in fed.values() for batch in outputs]
-        form = size, [(one.shapes.tobytes(), one.dtype, one.layout, one.on_gpu, one.exclusive) for one in batches]
+    def _plan(self, selection: Selection, ledger: Ledger) -> Plan:
+        batches = [batch for outputs in selection.fed.values() for batch in outputs]
+        kinds = [(one.shapes.tobytes(), one.dtype, one.layout, one.on_gpu, one.exclusive) for one in batches]
+        form = len(selection.keys), kinds
         if self._kept and self._kept[0] == form:
             return self._kept[1].on(batches)
-        for place, batch in enumerate(batches):
-            batch.origin = place
-        selection = Selection.at(cursor, size, self._readers, fed)
+        if batches:  # Planning marks a value, and these may be planned again, so it gets copies.
+            origins = iter(range(len(batches)))
+            fed = {key: [replace(one, origin=next(origins)) for one in own] for key, own in selection.fed.items()}
+            selection = replace(selection, fed=fed)
         plan = plan_batch(self._graph, selection, self._executor, self._fuse, ledger)
-        varies = self._readers or any(operator.varies for operator in self._graph.operators)
+        varies = selection.records or any(operator.varies for operator in self._graph.operators)
         self._kept = None if varies or any(buffer.origin is None for buffer in plan.given) else (form, plan.on(None))
         return plan

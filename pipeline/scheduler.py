@@ -8,9 +8,9 @@ finalizer, which could deadlock: each pool's threads end by themselves once noth
 import os
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Future
 from time import perf_counter
+from typing import NamedTuple
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.executor import Executor, Running
@@ -18,38 +18,36 @@ from headrace.pipeline.feeds import Feed
 from headrace.pipeline.graph import Graph, Operator
 from headrace.pipeline.ledger import Ledger, Note, labelled
 from headrace.pipeline.planner import Planner
-from headrace.pipeline.sources import Cursor, Reader
+from headrace.pipeline.read_ahead import ReadAhead
+from headrace.pipeline.skipping import Skipper
+from headrace.pipeline.sources import Cursor, Reader, Selection
 from headrace.pipeline.stats import Totals
 from headrace.pipeline.values import Batch
-from headrace.readers.order import RecordOrder
+
+FeedPlaces = list[tuple[int, int]]
 
 
-@dataclass(frozen=True)
-class Intake:
-    """What the external sources gave for one batch: data, an error, or `StopIteration`."""
+class Intake(NamedTuple):
+    """What the external sources gave for one batch, from these `places`: data, an error, or `StopIteration`."""
 
-    fed: dict[Operator, list[Batch]] = field(default_factory=dict)
-    error: Exception | None = None
-    ledger: Ledger = field(default_factory=Ledger)
-
-    def __post_init__(self) -> None:
-        if self.error and self.is_end:  # Its traceback would hold a dropped pipeline in a cycle.
-            self.error.__traceback__ = None
+    places: FeedPlaces
+    fed: dict[Operator, list[Batch]]
+    error: Exception | None
+    ledger: Ledger
 
     @property
     def is_end(self) -> bool:
         return isinstance(self.error, StopIteration)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     intake: Intake
     following: Cursor
-    started: Future[Running] | None
+    started: Future[Running] | Exception
 
     def running(self) -> Running:
-        if self.started is None:
-            raise self.intake.error or HeadraceError("the batch was not started")
+        if isinstance(self.started, Exception):
+            raise self.started
         return self.started.result()
 
 
@@ -60,23 +58,24 @@ class Scheduler:
         readers: dict[Operator, Reader],
         feeds: dict[Operator, Feed],
         executor: Executor,
+        planner: Planner,
+        skipper: Skipper | None,
         batch_size: int,
         depth: int,
-        fuse: bool,
         setup: Callable[[], None],
     ) -> None:
         self.graph, self.readers, self.feeds, self.device = graph, readers, feeds, executor.device
         self.cursor = Cursor()  # of the batch that the user gets next
-        self._executor, self._batch_size, self._depth = executor, batch_size, depth
-        self._start = Planner(graph, readers, executor, fuse).start
-        self._setup = setup
+        self.last: Ledger | None = None  # of the one before
         self.totals = Totals()
-        self._last: Ledger | None = None
+        self._executor, self._planner, self._skipper = executor, planner, skipper
+        self._batch_size, self._depth, self._setup = batch_size, depth, setup
+        self._read_ahead = ReadAhead(readers, batch_size)
+        self._has_draws = any(reader.order.draws for reader in readers.values())
         self._batch_bytes = 0
         self._given: float | None = None  # when the user last got a batch
-        self._planner = ThreadPoolExecutor(1, "headrace-planner", executor.prepare_thread)
         self._jobs: deque[Job] = deque()
-        self._kept: deque[Intake] = deque()  # taken from the sources for jobs that were dropped
+        self._kept: deque[Intake] = deque()  # taken from the sources, and in no job
         self._process: int | None = None
 
     def next(self) -> list[Batch]:
@@ -97,14 +96,15 @@ class Scheduler:
                 if batch.on_gpu:
                     stream.wait(batch.ready)
                     stream.uses(batch.data)
-        before, self._given, self._last = self._given, perf_counter(), job.intake.ledger
-        self._batch_bytes = sum(batch.data.nbytes for batch in batches)
-        self.totals.add(self._last, len(batches[0].shapes), before, asked, self._given)
+        before, self._given, self.last = self._given, perf_counter(), job.intake.ledger
+        self._batch_bytes = sum([batch.data.nbytes for batch in batches])
+        self.totals.add(self.last, len(batches[0].shapes), before, asked, self._given)
+        if self._skipper and self.last.bad:
+            self._skipper.report(self.last.bad)
         return batches
 
     def _first_job(self) -> Job:
-        self._process = self._process or os.getpid()
-        if self._process != os.getpid():
+        if self._process not in (None, os.getpid()):
             raise HeadraceError("this pipeline ran before the process forked; make a new one in the child")
         self.prefetch(needed_now=True)
         if self._jobs[0].intake.is_end:
@@ -113,8 +113,8 @@ class Scheduler:
 
     def steps(self) -> list[Note]:
         """Those of the last batch. If there was none, the first is prefetched, and stays to be taken."""
-        if self._last:
-            return self._last.notes
+        if self.last:
+            return self.last.notes
         job = self._first_job()
         job.running()
         return job.intake.ledger.notes
@@ -127,70 +127,98 @@ class Scheduler:
         self.cursor = self._jobs.popleft().following
 
     def prefetch(self, needed_now: bool = False, extra: int = 0) -> None:
-        while len(self._jobs) < self._depth + extra and not (self._jobs and self._jobs[-1].intake.is_end):
-            urgent = needed_now and not self._jobs
-            if not self._kept:
-                try:
-                    self._setup()
-                except Exception as error:
-                    self._kept.append(Intake(error=error))
-                    continue
-                if hungry := [operator for operator, feed in self.feeds.items() if not feed.has_data(urgent)]:
-                    if urgent:
-                        raise hungry[0].error(HeadraceError, "it has no data; call feed_input before each run")
+        self._process = self._process or os.getpid()
+        jobs, kept = self._jobs, self._kept
+        while len(jobs) < self._depth + extra and not (jobs and jobs[-1].intake.is_end):
+            if not kept:
+                if not (intake := self._take(urgent=needed_now and not jobs)):
                     return
-                self._kept.append(self._take())
-            self._jobs.append(self._submit(self._kept.popleft()))
+                kept.append(intake)
+            cursor = jobs[-1].following if jobs else self.cursor
+            if self._has_draws and jobs and cursor.lead and not cursor.position:
+                return  # A sampler is not asked before its epoch, since the user may change it until then.
+            jobs.append(self._submit(cursor, kept[0]))
+            kept.popleft()
 
-    def _take(self) -> Intake:
-        fed, errors, ledger = {}, [], Ledger()
+    def _take(self, urgent: bool) -> Intake | None:
+        """None if a source is waiting for `feed_input`."""
+        places, fed, errors, ledger = [feed.place for feed in self.feeds.values()], {}, [], Ledger()
+        try:
+            self._setup()
+        except Exception as error:
+            return Intake(places, {}, _bare(error), ledger)
+        for operator, feed in self.feeds.items():
+            if not feed.has_data(urgent):
+                if urgent:
+                    raise operator.error(HeadraceError, "it has no data; call feed_input before each run")
+                return None
         for operator, feed in self.feeds.items():  # All of them, even after one fails, so that they stay in step.
             try:
                 with ledger.working("sources"):
                     fed[operator] = feed.take()
             except Exception as error:
-                errors.append(error)
-        return Intake(fed, min(errors, key=lambda error: isinstance(error, StopIteration), default=None), ledger)
+                errors.append(_bare(error))
+        return Intake(places, fed, gravest(errors) if errors else None, ledger)
 
-    def _submit(self, intake: Intake) -> Job:
-        cursor = self._jobs[-1].following if self._jobs else self.cursor
-        if intake.is_end:
-            return Job(intake, cursor, None)
-        size = cursor.room(self._batch_size)
-        sizes = {len(batch.shapes) for batches in intake.fed.values() for batch in batches}
-        if cursor.epochs and sizes:  # The reader's epoch sets the size, and surplus samples are cut.
-            sizes = {size, min(size, *sizes)}
-        if len(sizes) > 1 and not intake.error:
-            cause = f"the sources of one batch gave different numbers of samples: {sorted(sizes)}"
-            intake = replace(intake, error=next(iter(intake.fed)).error(ArgumentError, cause))
-        size = max(sizes, default=size)
-        started = (
-            None
-            if intake.error
-            else self._planner.submit(self._start, cursor, size, intake.fed, intake.ledger, perf_counter())
-        )
-        return Job(intake, cursor.after(size, self._batch_size), started)
-
-    def order(self, name: str) -> RecordOrder:
-        """That of the reader of this name."""
-        orders = {operator.name: reader.order for operator, reader in self.readers.items()}
-        if name not in orders:
-            names = ", ".join(repr(other) for other in orders if other) or "none"
-            raise ArgumentError(f"the pipeline has no reader named {name!r}; its named readers are: {names}")
-        return orders[name]
+    def _submit(self, cursor: Cursor, intake: Intake) -> Job:
+        if intake.error and intake.is_end:
+            return Job(intake, cursor, intake.error)
+        following = cursor
+        try:
+            size = cursor.room(self._batch_size)
+            sizes = {len(batch.shapes) for batches in intake.fed.values() for batch in batches} or {size}
+            if cursor.lead:  # The reader's epoch sets the size, and surplus samples are cut.
+                sizes = {size, min(size, *sizes)}
+            following = cursor.after(size := max(sizes), self._batch_size)
+            if intake.error:
+                return Job(intake, following, intake.error)
+            if len(sizes) > 1:
+                cause = f"the sources of one batch gave different numbers of samples: {sorted(sizes)}"
+                return Job(intake, following, next(iter(intake.fed)).error(ArgumentError, cause))
+            if intake.places and not cursor.epochs:  # With no iterator, the sources' epoch is the pipeline's.
+                cursor = cursor._replace(epoch=intake.places[0][0])
+            selection = Selection.at(cursor, size, self.readers, intake.fed)
+        except Exception as error:  # A sampler's. Like any other, it comes on its own batch.
+            return Job(intake, following, error)
+        self._read_ahead.follow(selection)
+        started = self._planner.submit(selection, intake.ledger)
+        if self._skipper:
+            started = self._skipper.watch(
+                started, selection, intake.ledger, bool(cursor.epochs and cursor.epochs.partial)
+            )
+        return Job(intake, following, started)
 
     def restart(self, cursor: Cursor) -> None:
         """Drop what was prefetched and go on from `cursor`. Batches from external sources are used again."""
         for job in reversed(self._jobs):
-            if job.started:
+            if isinstance(job.started, Future):
                 job.started.cancel()
-            self._kept.appendleft(replace(job.intake, ledger=Ledger()))
+            self._kept.appendleft(job.intake._replace(ledger=Ledger()))
         self._jobs.clear()
         self.cursor = cursor
 
+    @property
+    def feed_places(self) -> FeedPlaces:
+        """Those from which the external sources gave, or will give, the batch that the user gets next."""
+        intakes = [job.intake for job in self._jobs] or self._kept
+        return intakes[0].places if intakes else [feed.place for feed in self.feeds.values()]
+
+    def seek_sources(self, places: FeedPlaces) -> None:
+        """Not every source can go back, so one that is past its place by a prefetch alone is left where it is."""
+        self.restart(self.cursor)
+        while self._kept and self.feed_places != places:
+            self._kept.popleft()
+        if self.feed_places != places:
+            for feed, place in zip(self.feeds.values(), places):
+                feed.seek(*place)
+
+    @property
+    def can_rewind(self) -> bool:
+        return bool(self.feeds) and all(feed.can_rewind for feed in self.feeds.values())
+
     def reset_sources(self, rewind: bool = False) -> None:
         """Let external sources go on past the end that they reported, or if they can `rewind`, start them over."""
-        if rewind and self.feeds and all(feed.can_rewind for feed in self.feeds.values()):
+        if rewind and self.can_rewind:
             self.restart(self.cursor)
             self._kept.clear()
         elif self._jobs and self._jobs[-1].intake.is_end:
@@ -203,8 +231,17 @@ class Scheduler:
             feed.new_epoch()
 
     def close(self) -> None:
-        self._planner.shutdown(cancel_futures=True)
-        self._executor.close()
-        for feed in self.feeds.values():
-            feed.close()
+        for part in (self._planner, self._executor, self._skipper, self._read_ahead, *self.feeds.values()):
+            if part:
+                part.close()
         self._jobs.clear()
+
+
+def _bare(error: Exception) -> Exception:
+    """The traceback of a source's end would hold a dropped pipeline in a cycle."""
+    return error.with_traceback(None) if isinstance(error, StopIteration) else error
+
+
+def gravest(errors: list[Exception]) -> Exception:
+    """The first, but any fault before a source's end."""
+    return min(errors, key=lambda error: isinstance(error, StopIteration))

@@ -29,6 +29,8 @@ class Stats:
     elsewhere: float  # what it spent between them
     decoded: dict[str, float]  # the share of pictures that each path decoded
     memory: dict[str, int]  # bytes, now
+    skipped: int  # how often a bad record was replaced or left out
+    bad_records: tuple[str, ...]  # where to find them, each once
 
     @property
     def bottleneck(self) -> str | None:
@@ -55,6 +57,8 @@ class Stats:
             lines.append(f"{'your code':10} {self.elsewhere:9.3f} {self.in_loader:9.3f}")
         if self.decoded:
             lines.append("Decoded by: " + ", ".join(f"{path} {share:.0%}" for path, share in self.decoded.items()))
+        if self.skipped:
+            lines.append(f"Bad records: {len(self.bad_records):,}, skipped {self.skipped:,} times")
         lines.append("Memory: " + ", ".join(f"{name} {size / 1e6:,.1f} MB" for name, size in self.memory.items()))
         return "\n".join(lines)
 
@@ -65,12 +69,15 @@ class Totals:
         self._working, self._waiting = dict[str, float](), dict[str, float]()
         self._decoded = Counter[str]()
         self._in_loader = self._elsewhere = 0.0
+        self._bad = Counter[str]()
 
     def add(self, ledger: Ledger, samples: int, before: float | None, asked: float, given: float) -> None:
         """Count a batch that was `asked` for and `given` at these times, as another was given `before`."""
         self._batches, self._samples = self._batches + 1, self._samples + samples
         for path, count in ledger.decoded:
             self._decoded[path] += count
+        for error in ledger.bad:
+            self._bad[" and ".join(error.records)] += 1
         if before is None:
             return
         self._in_loader, self._elsewhere = self._in_loader + given - asked, self._elsewhere + asked - before
@@ -82,4 +89,5 @@ class Totals:
         working = {stage: self._working[stage] for stage in STAGES if stage in self._working}
         waiting = {stage: self._waiting.get(stage, 0.0) for stage in working}
         decoded = {path: count / self._decoded.total() for path, count in self._decoded.most_common() if count}
-        return Stats(self._batches, self._samples, working, waiting, self._in_loader, self._elsewhere, decoded, memory)
+        times = working, waiting, self._in_loader, self._elsewhere
+        return Stats(self._batches, self._samples, *times, decoded, memory, self._bad.total(), tuple(self._bad))

@@ -53,6 +53,12 @@ class Digits:
     def describe(self, record: int) -> str:
         return f"image {self._chosen[record]}"
 
+    def key(self, record: int) -> str:
+        return str(self._chosen[record])
+
+    def read_ahead(self, records: Array) -> None:
+        """They are all in memory."""
+
     def read(self, records: Array) -> list[Samples]:
         own, shape = self._chosen[records], (1, *self._images.shape[1:])
         images = Samples(self._images.reshape(-1), own * math.prod(shape), np.tile(shape, (len(own), 1)))

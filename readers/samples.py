@@ -55,6 +55,12 @@ class Dataset(Protocol):
     def describe(self, record: int) -> str:
         """Where a user can find this record."""
 
+    def key(self, record: int) -> str:
+        """The record's own name in the data set."""
+
+    def read_ahead(self, records: Array) -> None:
+        """Ask the system to fetch records that will soon be read. It runs on a thread of its own."""
+
 
 def bounds_of(sizes: Array) -> Array:
     """Where pieces of these sizes start when laid end to end, and last, where they end."""

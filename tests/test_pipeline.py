@@ -11,7 +11,7 @@ from headrace import Pipeline, fn, pipeline_def, tensors, types
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.buffers import HostPool
 from headrace.pipeline.pipeline import scheduler_of
-from headrace.pipeline.sources import Cursor, Epochs
+from headrace.pipeline.sources import Cursor, Epochs, order_named
 from tests.support import build, caffe_labels, labels_of, picture, python
 
 
@@ -64,7 +64,7 @@ def test_build_reads_nothing_and_run_stays_the_queue_depth_ahead(depth):
 def test_the_scheduler_restarts_at_any_epoch_and_position(database):
     def started_at(pipe, epoch, position):
         scheduler_of(pipe).restart(
-            Cursor(0, epoch, position, Epochs(scheduler_of(pipe).order("Reader"), lambda _: 5, False))
+            Cursor(0, epoch, position, Epochs(order_named(scheduler_of(pipe).readers, "Reader"), lambda _: 5, False))
         )
         return pipe
 
@@ -183,3 +183,18 @@ def test_a_torn_compile_cache_is_only_a_miss(tmp_path):
     for file in files:
         file.write_bytes(file.read_bytes()[:40])
     assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).stdout == first
+
+
+def test_declared_outputs_are_checked():
+    def run(**declared):
+        return build(lambda fn, _, x: (x, fn.random.uniform()), [picture(2, 2)], layout="HWC", **declared).run()
+
+    assert len(run(output_dtype=[types.UINT8, None], output_ndim=(3, 0), output_layout=["HWC", ""])) == 2
+    for declared, message in [
+        ({"output_dtype": types.UINT8}, "output_dtype declares uint8 for output 1, which has float32"),
+        ({"output_ndim": [2, None]}, "output_ndim declares 2 for output 0, which has 3"),
+        ({"output_layout": "CHW"}, "declares 'CHW' for output 0, which has 'HWC'"),
+        ({"output_ndim": [3]}, "1 entries for the pipeline's 2 outputs"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            run(**declared)

@@ -12,6 +12,7 @@ from headrace.errors import ArgumentError, DataError, SampleError
 from headrace.fn._declaration import Definition, declared
 from headrace.fn.readers._shared import ReaderArguments, reader_definition
 from headrace.pipeline.packing import copied, snapshot
+from headrace.pipeline.planner import stop_if_exiting
 from headrace.readers.samples import Samples
 from headrace.types import Array
 
@@ -21,7 +22,8 @@ def reader(source: Any = None, /, *, num_outputs: int = 2, layouts: str | Sequen
 
     A record is a tuple of `num_outputs` items, or with one output, that item: bytes, a number, an array or a tensor.
     `layouts` names the axes of the first outputs. The reader takes the arguments of `source`, by name, and those that
-    every reader has. A method `describe(index)` may say where a record is, for errors.
+    every reader has. A method `describe(index)` may say where a record is, for errors, and `key(index)` may name it.
+    A method `read_ahead(indices)` is told of records before they are read, on a thread of its own.
     """
     if source is None:
         return functools.partial(reader, num_outputs=num_outputs, layouts=layouts)
@@ -32,19 +34,24 @@ def reader(source: Any = None, /, *, num_outputs: int = 2, layouts: str | Sequen
     shared = {name: (annotation, None) for name, annotation in typing.get_type_hints(ReaderArguments).items()}
     signature = inspect.signature(source)
     own = [name for name, given in signature.parameters.items() if given.kind not in _VARIADIC]
+    for name in _YIELDING & {*own}:
+        del shared[name]
     if taken := shared.keys() & own:
         raise ArgumentError(f"{source.__name__} has a parameter {min(taken)!r}, which headrace needs itself")
 
     def define(**given: Any) -> Definition:
         named = {name: given[name] for name in own if name in given}
         signature.bind(**named)
-        return reader_definition(
-            lambda: _Records(source, named, layouts), given, num_outputs if num_outputs > 1 else None
-        )
+        # The system's counters cannot tell whether the user's storage is slow, and a class that has the method knows.
+        ours = {"read_ahead": True} | {name: value for name, value in given.items() if name not in own}
+        outputs = num_outputs if num_outputs > 1 else None
+        return reader_definition(lambda: _Records(source, named, layouts), ours, outputs, is_users=True)
 
-    return declared(source, define, [], dict.fromkeys(own, (Any, None)) | shared, devices=("cpu",))
+    return declared(source, define, [], dict.fromkeys(own, (Any, None)) | shared)
 
 
+# A source's own parameter of one of these names stays its own.
+_YIELDING = {"sampler", "sample_weights", "shuffle_block", "read_ahead", "output_index", "output_key"}
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
@@ -79,7 +86,16 @@ class _Records:
         own = getattr(self._records, "describe", None)
         return str(own(record)) if own else f"record {record} of {self._name}"
 
+    def key(self, record: int) -> str:
+        own = getattr(self._records, "key", None)
+        return str(own(record) if callable(own) else record)
+
+    def read_ahead(self, records: Array) -> None:
+        if callable(own := getattr(self._records, "read_ahead", None)):
+            own(records.tolist())
+
     def _items(self, sample: int, record: int) -> list[Any]:
+        stop_if_exiting()
         count = len(self._layouts)
         try:
             items = self._records[record]

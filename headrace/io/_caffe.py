@@ -11,7 +11,8 @@ from PIL import Image
 
 from headrace import fn, types
 from headrace.errors import ArgumentError, DataError, SampleError, require
-from headrace.fn._declaration import Planner, Random, operator
+from headrace.fn._declaration import Definition, Planner, Random, operator
+from headrace.fn.readers._shared import reader_definition
 from headrace.io._iterator import DataIter
 from headrace.pipeline import DataNode, Pipeline
 from headrace.pipeline.arguments import checked
@@ -48,8 +49,9 @@ class CaffeDataIter(DataIter):
         if dtype not in ("float32", "float64", np.float32, np.float64):
             raise ArgumentError(f"dtype={dtype!r} is not 'float32' or 'float64'")
         layer, kind = layers.parse(_text(prototxt), phase), types.to_dali_type(np.dtype(dtype))
-        is_encoded, (channels, *size) = _first_picture(layer)
-        images, labels = fn.readers.caffe(path=layer.source)
+        dataset = CaffeDataset([layer.source])
+        is_encoded, (channels, *size) = _first_picture(dataset, layer)
+        images, labels = _read(dataset=dataset)
         if is_encoded:  # OpenCV applies EXIF orientation only when it is told the channels.
             colour = types.GRAY if channels == 1 else types.BGR
             images = fn.decoders.image(images, output_type=colour, adjust_orientation=bool(layer.channels))
@@ -78,11 +80,10 @@ def _text(prototxt: str | os.PathLike[str]) -> str:
         raise ArgumentError(f"prototxt is not a layer's text, nor a file that can be read: {error}") from None
 
 
-def _first_picture(layer: layers.DataLayer) -> tuple[bool, tuple[int, ...]]:
+def _first_picture(dataset: CaffeDataset, layer: layers.DataLayer) -> tuple[bool, tuple[int, ...]]:
     """Whether it is encoded, and its shape as CHW. As in Caffe, this sets the shape of every batch."""
-    dataset = CaffeDataset([layer.source], labels=False)
     try:
-        (first,) = dataset.read(np.arange(1))
+        first, _ = dataset.read(np.arange(1))
         if first.layout:
             return False, tuple(first.shapes[0].tolist())
         size = Pictures(first, 3, upright=bool(layer.channels)).shapes[0, :2].tolist()
@@ -90,6 +91,11 @@ def _first_picture(layer: layers.DataLayer) -> tuple[bool, tuple[int, ...]]:
         raise DataError(f"{error}, in {dataset.describe(0)}") from error
     is_grey = Image.getmodebase(mode := Image.open(io.BytesIO(first[0].data)).mode) == "L" and mode != "P"
     return True, (layer.channels or (1 if is_grey else 3), *size)
+
+
+@operator(devices=("cpu",), label="CaffeDataIter")
+def _read(*, dataset: Any, **arguments: Unpack[Random]) -> Definition:
+    return reader_definition(lambda: dataset, arguments, 2)
 
 
 @operator(devices=("cpu",), label="CaffeDataIter")

@@ -1,9 +1,7 @@
 """The iterator that every framework shares: epochs, last batches and resets."""
 
 import contextlib
-import enum
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,31 +9,27 @@ import torch
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
-from headrace.pipeline.pipeline import scheduler_of
-from headrace.pipeline.sources import Cursor, Epochs
-from headrace.readers.order import RecordOrder
+from headrace.pipeline.graph import DataNode
+from headrace.pipeline.pipeline import keeper_of, scheduler_of
+from headrace.pipeline.scheduler import gravest
+from headrace.pipeline.sources import ReaderSource
+from headrace.pipeline.state import State
+from headrace.plugin import _loading
+from headrace.plugin._progress import LastBatchPolicy, Progress, Sampler
+
+__all__ = ["BaseIterator", "Classification", "LastBatchPolicy"]
 
 Step = list[dict[str, Any]]
+_NO_CONTEXT = contextlib.nullcontext()
 
 
-class LastBatchPolicy(enum.Enum):
-    """What to do when an epoch's samples do not fill its last batch."""
-
-    FILL = 0
-    """Fill it from the start of the same epoch, or with the last sample if the reader has `pad_last_batch`."""
-    DROP = 1
-    """Leave it out."""
-    PARTIAL = 2
-    """Return it short."""
+def _is_key(node: DataNode) -> bool:
+    return isinstance(source := node.operator.source, ReaderSource) and source.key_output == node.index
 
 
-def _steps(orders: Sequence[RecordOrder], policy: LastBatchPolicy, batch_size: int, epoch: int) -> int:
-    """FILL and DROP look at every shard, so that all ranks take the same number of steps."""
-    if policy is LastBatchPolicy.DROP:
-        return orders[0].shortest_shard // batch_size
-    if policy is LastBatchPolicy.FILL:
-        return -(-orders[0].longest_shard // batch_size)
-    return -(-max(order.shard_size(epoch) for order in orders) // batch_size)
+def _texts(batch: Any, rows: int | None) -> list[str]:
+    host = batch.as_cpu()
+    return [host.at(row).tobytes().decode(errors="surrogateescape") for row in range(len(host))[:rows]]
 
 
 class BaseIterator:
@@ -44,6 +38,7 @@ class BaseIterator:
     `output_map` names the outputs. An epoch is that of the reader `reader_name`; or `size` samples over all the
     pipelines; or, with neither, lasts until an external source ends. `reset()`, or a new `for` loop, starts a whole
     new epoch, as does the end of one with `auto_reset`. The user owns every batch: none is ever overwritten.
+    A reader's keys come as a list of strings.
 
     `dynamic_shape` and `last_batch_padded` have no effect: shapes may always change, and epochs never drift.
     """
@@ -73,22 +68,13 @@ class BaseIterator:
         self._auto_reset = auto_reset in (True, "yes")
         self._check(reader_name)
         self.batch_size = self._pipes[0].max_batch_size
-        self._orders = self._find_orders(reader_name)
-        self._epochs: list[Epochs | None] = [None] * len(self._pipes)
-        self._epoch = self._step = 0
-        self._ended = False
-        if self._orders:
-            if self._size < 0:
-                self._size = self._orders[0].longest_shard
-            steps = partial(_steps, self._orders, self._policy, self.batch_size)
-            self._epochs = [Epochs(order, steps, self._policy is LastBatchPolicy.PARTIAL) for order in self._orders]
-            # A pipeline that an earlier iterator used goes on to new epochs.
-            cursors = (scheduler_of(pipe).cursor for pipe in self._pipes)
-            self._epoch = max(cursor.epoch + (cursor.position > 0) for cursor in cursors)
-        self._align()
-        if prepare_first_batch and not (self._orders and len(self) == 0):
-            for pipe in self._pipes:
-                scheduler_of(pipe).prefetch()
+        self._progress = Progress(self._pipes, self._size, reader_name, self._policy)
+        self._size = self._progress.size
+        self.sampler = Sampler(self._progress)
+        self._keys = [list(map(_is_key, scheduler_of(pipe).graph.outputs)) for pipe in self._pipes]
+        _loading.take_over_checkpoints(self._progress)
+        if prepare_first_batch:
+            self._progress.prefetch()
 
     def _check(self, reader_name: str | None) -> None:
         if len({pipe.max_batch_size for pipe in self._pipes}) != 1 or len(set(self._pipes)) < len(self._pipes):
@@ -103,25 +89,6 @@ class BaseIterator:
         if self._size > 0 and reader_name:
             raise ArgumentError("size and reader_name cannot both be given")
 
-    def _find_orders(self, reader_name: str | None) -> list[RecordOrder]:
-        """The reader that leads each pipeline's epochs. With `size`, that is one whose epoch is that long, if any."""
-        if reader_name:
-            orders = [scheduler_of(pipe).order(reader_name) for pipe in self._pipes]
-            if len({(order.records, order.sharding.num_shards) for order in orders}) > 1:
-                raise ArgumentError(f"the readers named {reader_name!r} differ in their length or num_shards")
-            return orders
-        share = self._size / len(self._pipes)
-        for readers in zip(*(scheduler_of(pipe).readers.values() for pipe in self._pipes)):
-            if all(reader.order.shortest_shard <= share <= reader.order.longest_shard for reader in readers):
-                return [reader.order for reader in readers]
-        return []
-
-    def _align(self) -> None:
-        for pipe, epochs in zip(self._pipes, self._epochs):
-            cursor = scheduler_of(pipe).cursor
-            if (wanted := Cursor(cursor.count, self._epoch, 0, epochs)) != cursor:
-                scheduler_of(pipe).restart(wanted)
-
     @property
     def size(self) -> int:
         """`size` as given, or the samples in the reader's longest shard."""
@@ -129,61 +96,74 @@ class BaseIterator:
 
     def __len__(self) -> int:
         """The steps in the current epoch, or once that has ended, in the next."""
-        if self._epochs[0]:
-            return self._epochs[0].batches(self._epoch + self._ended)
-        if self._size < 0:
+        if (steps := self._progress.steps(upcoming=True)) is None:
             raise TypeError("an iterator with neither reader_name nor size has no length")
-        whole, rest = divmod(self._size, self.batch_size * len(self._pipes))
-        return whole + (rest > 0 and self._policy is not LastBatchPolicy.DROP)
+        return steps
 
     def __bool__(self) -> bool:
         return True
 
     def reset(self) -> None:
-        """Start a whole new epoch, unless none of this one has been taken."""
-        if not (self._step or self._ended):
-            self._align()  # Something else may have run the pipelines.
-            return
-        taken = self._step * self.batch_size * len(self._pipes)
-        if not self._orders and taken < self._size and self._step == len(self):
-            with contextlib.suppress(StopIteration):  # The source's last batch, which DROP leaves out.
-                self._take()
-        self._epoch += bool(self._orders)
-        self._align()
-        for pipe in self._pipes:
-            scheduler_of(pipe).reset_sources(rewind=not self._ended and (self._size < 0 or self._step < len(self)))
-        self._step, self._ended = 0, False
+        """Start a whole new epoch, unless none of this one has been taken, or its state was just loaded."""
+        self._progress.reset()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, counted from 0. Straight after loading a state from within it, stay there."""
+        self._progress.set_epoch(epoch)
+
+    @property
+    def current_epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._progress.mark.epoch + self._progress.mark.ended
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been handed over so far, in a small form that JSON can hold."""
+        return _loading.state_of(self._progress).as_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Go on from a `state_dict`, with the batches that would have followed it.
+
+        Given a list of all the old ranks' states, the number of ranks and the batch size may differ. What they left of
+        the epoch is then shared out.
+        """
+        if isinstance(state, list | tuple):
+            _loading.load_all(self._progress, list(map(State.of_dict, state)))
+        else:
+            _loading.load(self._progress, State.of_dict(state))
+        self._progress.prefetch()
+
+    def checkpoints(self) -> list[bytes]:
+        """For each pipeline, what `Pipeline(checkpoint=...)` takes. An iterator over those goes on from here."""
+        return [keeper_of(pipe).state().as_checkpoint() for pipe in self._pipes]
 
     def __iter__(self) -> "_Pass":
-        self.reset()
+        if self._progress.mark.ended or not self._progress.just_loaded:
+            self.reset()
         return _Pass(self)
 
     def __next__(self) -> Step:
+        progress = self._progress
         try:
-            if self._ended or (self._size > 0 and self._step >= len(self)):
-                raise StopIteration
-            rows = self._rows()
-            outputs = self._take()
+            while True:
+                rows = progress.rows()
+                outputs = self._take()
+                rows = progress.less_bad_records(rows)
+                if set(rows) != {0}:  # Every record of a step may have been left out.
+                    break
         except StopIteration:
-            self._ended = True
+            progress.mark.ended = True
             if self._auto_reset:
                 self.reset()
             raise
         return [
-            {name: self._convert(self._stack(name, batch, count)) for name, batch in zip(self.output_map, batches)}
-            for batches, count in zip(outputs, rows)
+            {
+                name: _texts(batch, count) if is_key else self._convert(self._stack(name, batch, count))
+                for name, batch, is_key in zip(self.output_map, batches, keys)
+            }
+            for batches, count, keys in zip(outputs, rows, self._keys)
         ]
 
     next = __next__
-
-    def _rows(self) -> list[int | None]:
-        """How many samples of each pipeline's next batch belong to the epoch."""
-        if self._policy is not LastBatchPolicy.PARTIAL or self._size < 0:
-            return [None] * len(self._pipes)
-        if self._orders:
-            return [max(order.shard_size(self._epoch) - self._step * self.batch_size, 0) for order in self._orders]
-        before = self._step * len(self._pipes)
-        return [max(self._size - (before + place) * self.batch_size, 0) for place in range(len(self._pipes))]
 
     def _take(self) -> list[Any]:
         outputs, errors = [], []
@@ -193,10 +173,13 @@ class BaseIterator:
                     outputs.append(pipe.run())
             except Exception as error:
                 errors.append(error)
-        self._step += 1
+            except BaseException:  # After an interrupt, the whole step is still to come.
+                self._progress.align()
+                raise
+        self._progress.mark.step += 1
         try:
             if errors:
-                raise min(errors, key=lambda error: isinstance(error, StopIteration))
+                raise gravest(errors)
         finally:
             errors.clear()  # Through their tracebacks, they would hold the pipelines in a cycle.
         return outputs
@@ -210,7 +193,7 @@ class BaseIterator:
 
     def _consuming(self, pipe: Pipeline) -> contextlib.AbstractContextManager[Any]:
         """A context in which torch's current stream is the one on which the framework will use the batch."""
-        return contextlib.nullcontext()
+        return _NO_CONTEXT
 
     def _convert(self, tensor: torch.Tensor) -> Any:
         return tensor
