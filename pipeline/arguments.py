@@ -26,7 +26,7 @@ NO_EFFECT = frozenset(
     enable_memory_stats exec_async exec_dynamic exec_pipelined experimental_exec_dynamic host_memory_padding
     host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold initial_fill jpeg_fancy_upsampling lazy_init
     max_streams memory_stats minibatch_size no_copy preallocate_height_hint preallocate_width_hint
-    prefetch_queue_depth preserve py_callback_pickler read_ahead seed set_affinity
+    prefetch_queue_depth preserve py_callback_pickler seed set_affinity
     skip_cached_images split_stages stream_policy temp_buffer_hint tensor_init_bytes use_chunk_allocator use_copy_kernel
     cache_header_information register_buffers use_o_direct
     """.split()  # noqa: SIM905

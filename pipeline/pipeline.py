@@ -26,6 +26,7 @@ from headrace.pipeline.sources import open_readers, order_named
 from headrace.pipeline.state import State
 from headrace.pipeline.stats import Stats, Totals
 from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
+from headrace.readers import keys
 from headrace.readers.order import RecordOrder
 from headrace.types import CPU_ONLY_DEVICE_ID, DALIDataType
 
@@ -161,10 +162,11 @@ class Pipeline:
         device = choose_device(self.device_id, any(operator.device != "cpu" for operator in graph.operators))
         executor, size = Executor(self.num_threads, device), self.max_batch_size
         readers, planner = open_readers(graph, size), Planner(graph, executor, self._fuse)
+        sources = [operator for operator in graph.operators if isinstance(operator.source, ExternalSource)]
+        workers = self.py_num_workers, self.py_start_method
         feeds = {
-            operator: Feed(operator, size, device, executor.allocate, self.py_num_workers, self.py_start_method)
-            for operator in graph.operators
-            if isinstance(operator.source, ExternalSource)
+            operator: Feed(operator, size, device, executor.allocate, *workers, int(keys.combine(self.seed, place)[0]))
+            for place, operator in enumerate(sources)
         }
         skipper = Skipper(planner, executor, readers, self._max_bad_share) if self._skips and readers else None
         this = weakref.ref(self)  # A cycle would keep a dropped pipeline's threads alive.
@@ -312,12 +314,13 @@ def _meta(order: RecordOrder) -> dict[str, Any]:
 
 def _define(pipeline: Pipeline, function: Callable[[], Any]) -> None:
     with pipeline:
-        outputs = conditionals.converted(function)() if pipeline._conditionals else function()
+        outputs = conditionals.defined(function) if pipeline._conditionals else function()
     if outputs is not None:
         pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
 
 
 _PIPELINE_ARGUMENTS = frozenset(inspect.signature(Pipeline).parameters) - {"tuning"}
+_SHADOWED = {"checkpoint", "max_bad_share", "on_error", "output_dtype", "output_layout", "output_ndim"}
 Factory = Callable[..., Pipeline]
 
 
@@ -328,7 +331,8 @@ def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., An
 def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
     """Turn a function that returns nodes into one that returns a `Pipeline` of them.
 
-    It then takes `Pipeline`'s arguments too, as does the decorator. One that the function names goes to both.
+    It then takes `Pipeline`'s arguments too, as does the decorator. One that the function names goes to both,
+    except those on errors, checkpoints and outputs, which a function may well have for its own ends.
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
@@ -336,8 +340,8 @@ def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
 
     @functools.wraps(fn)
     def make(*args: Any, **kwargs: Any) -> Pipeline:
-        internal = (NO_EFFECT | NOT_SUPPORTED) - own.keys()
-        settings = {name: kwargs[name] for name in kwargs.keys() & (_PIPELINE_ARGUMENTS | internal)}
+        internal = (NO_EFFECT | NOT_SUPPORTED | _SHADOWED) - own.keys()
+        settings = {name: kwargs[name] for name in kwargs.keys() & (_PIPELINE_ARGUMENTS - _SHADOWED | internal)}
         pipeline = Pipeline(**(defaults | settings))
         named = {name: value for name, value in kwargs.items() if name in own or name not in settings}
         _define(pipeline, functools.partial(fn, *args, **named))

@@ -33,7 +33,9 @@ def pipeline(path, batch_size=6, device="cpu", reader=None, **settings):
 
     def graph(fn, _):
         pictures, numbers = fn.readers.caffe(path=path, name="Reader", **(reader or {}))
-        return numbers, fn.slice(fn.decoders.image(pictures, device=device), start=[0] * 3, shape=[1] * 3, axes=[0, 1, 2])
+        return numbers, fn.slice(
+            fn.decoders.image(pictures, device=device), start=[0] * 3, shape=[1] * 3, axes=[0, 1, 2]
+        )
 
     return build(graph, batch_size=batch_size, **({"on_error": "skip"} | settings))
 
@@ -59,7 +61,9 @@ def test_replacements_depend_on_neither_threads_nor_batch_size_nor_what_came_bef
 
     first, resumed = loader(), loader(seed=None)
     epoch = labels(first)
-    assert labels(loader(30, num_threads=1, prefetch_queue_depth=1)) == labels(loader(1, prefetch_queue_depth=5)) == epoch
+    assert (
+        labels(loader(30, num_threads=1, prefetch_queue_depth=1)) == labels(loader(1, prefetch_queue_depth=5)) == epoch
+    )
     next(one_pass := iter(first))
     resumed.load_state_dict(saved(first))
     assert taken(resumed) == taken(one_pass)

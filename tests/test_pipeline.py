@@ -134,7 +134,6 @@ def test_misuse_is_named():
         (lambda: Pipeline(), ArgumentError, "batch_size=None is not an integer"),
         (lambda: Pipeline(2, 0), ArgumentError, "num_threads=0"),
         (lambda: Pipeline(2, batchsize=3), ArgumentError, "did you mean 'batch_size'"),
-        (lambda: Pipeline(2, enable_conditionals=True), ArgumentError, "enable_conditionals=True is not supported"),
         (lambda: Pipeline(2).run(), HeadraceError, "no outputs"),
         (lambda: fn.optical_flow, AttributeError, "headrace.fn.optical_flow is not implemented"),
         (lambda: fn.readers.video, AttributeError, "headrace.fn.readers.video is not implemented"),

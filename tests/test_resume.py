@@ -8,8 +8,19 @@ import pytest
 from headrace import Pipeline
 from headrace.errors import ArgumentError
 from headrace.pipeline import resuming
-from tests.numbered import DROP, FILL, PARTIAL, labels, numbered, numbered_pipeline, over, ranks, saved, taken
-from tests.numbered import write_numbered
+from tests.numbered import (
+    DROP,
+    FILL,
+    PARTIAL,
+    labels,
+    numbered,
+    numbered_pipeline,
+    over,
+    ranks,
+    saved,
+    taken,
+    write_numbered,
+)
 from tests.support import build, labels_of, write_database
 
 
@@ -104,7 +115,9 @@ def test_a_list_from_the_same_layout_resumes_exactly(path):
 
 
 def test_a_rank_that_has_begun_the_next_epoch_counts_as_finished(path):
-    old = [over(numbered_pipeline(path, shard_id=k, num_shards=2), reader_name="Reader", auto_reset=True) for k in (0, 1)]
+    old = [
+        over(numbered_pipeline(path, shard_id=k, num_shards=2), reader_name="Reader", auto_reset=True) for k in (0, 1)
+    ]
     seen, new = labels(old[0]) + labels(old[1], 2), numbered(path)
     new.load_state_dict(list(map(saved, old)))
     assert sorted(seen + labels(new)) == list(range(23))

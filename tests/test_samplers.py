@@ -46,7 +46,9 @@ class OwnGenerator:
 
 SAMPLERS = {
     "global generator": lambda: data.RandomSampler(range(23)),
-    "own generator": lambda: data.RandomSampler(range(23), generator=torch.Generator().manual_seed(random.getrandbits(30))),
+    "own generator": lambda: data.RandomSampler(
+        range(23), generator=torch.Generator().manual_seed(random.getrandbits(30))
+    ),
     "set_epoch": lambda: data.DistributedSampler(range(23), num_replicas=1, rank=0),
     "NumPy and random": OwnGenerator,
 }
@@ -91,7 +93,9 @@ def test_a_seeded_sampler_begins_as_it_would_in_torch(path):
 
 def test_readers_that_share_a_sampler_keep_in_step(path):
     sampler = data.RandomSampler(range(23))
-    outputs = build(lambda fn, _: [fn.readers.caffe(path=path, sampler=sampler)[1] for _ in range(2)], batch_size=30).run()
+    outputs = build(
+        lambda fn, _: [fn.readers.caffe(path=path, sampler=sampler)[1] for _ in range(2)], batch_size=30
+    ).run()
     assert labels_of(outputs, 0) == labels_of(outputs, 1)
 
 
