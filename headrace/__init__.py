@@ -1,7 +1,8 @@
 """headrace loads and augments training images, with NVIDIA DALI's Python API."""
 
-from headrace import data_node, extend, fn, io, math, ops, tensors, test_utils, types
+from headrace import data_node, extend, fn, io, math, ops, tensors, test_utils, tfrecord, types
 from headrace.pipeline import Pipeline, pipeline_def
+from headrace.pipeline.subscripts import newaxis
 from headrace.sheets import show
 
 __version__ = "0.1.0"
@@ -12,10 +13,12 @@ __all__ = [
     "fn",
     "io",
     "math",
+    "newaxis",
     "ops",
     "pipeline_def",
     "show",
     "tensors",
     "test_utils",
+    "tfrecord",
     "types",
 ]

@@ -9,15 +9,16 @@ import ctypes
 import mmap
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
 
 from headrace.compiling import compiled
-from headrace.errors import DataError
-from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of
+from headrace.errors import DataError, require
+from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of, copy_runs
 from headrace.types import Array
 
 PathLike = str | os.PathLike[str]
@@ -125,7 +126,7 @@ class MappedFiles:
 
     def read_ahead(self, offsets: Array, lengths: Array) -> None:
         """Ask the system to start loading runs of bytes in `data`."""
-        _advise(self.data.ctypes.data + offsets, lengths)
+        _advise(self.data.ctypes.data + offsets.ravel(), lengths.ravel())
 
 
 @compiled
@@ -134,6 +135,29 @@ def _advise(addresses: Array, lengths: Array) -> None:
         end = addresses[index] + lengths[index]
         for address in range(addresses[index] & -_PAGE, end, _ADVICE_STEP):
             _madvise(address, min(_ADVICE_STEP, end - address), _WILL_NEED)
+
+
+def typed(data: Array, offsets: Array, shapes: Array, dtype: np.dtype[Any]) -> Samples:
+    """Samples that start at these bytes: in place, unless one is not aligned."""
+    if not np.count_nonzero(offsets % dtype.itemsize):
+        return Samples(data[: len(data) - len(data) % dtype.itemsize].view(dtype), offsets // dtype.itemsize, shapes)
+    sizes = shapes.prod(axis=1) * dtype.itemsize
+    bounds = bounds_of(sizes)
+    copy_runs(aligned := np.empty(bounds[-1], np.uint8), bounds[:-1], data, offsets, sizes)
+    return Samples.packed(aligned.view(dtype), shapes)
+
+
+def joined(arrays: Sequence[Array]) -> Samples:
+    """A copy, for the rare batch that cannot be read where it lies."""
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    return Samples.packed(np.concatenate([array.ravel() for array in arrays]), shapes)
+
+
+def require_alike(kinds: Array, cause: Callable[[int, int], str]) -> None:
+    """Blame a sample that is not of the batch's usual kind. `cause` is given it, and one that is."""
+    if np.count_nonzero(kinds - kinds[0]):
+        usual = int(np.bincount(kinds)[kinds].argmax())
+        require(kinds == kinds[usual], lambda sample: cause(sample, usual), DataError)
 
 
 class MappedRecords:

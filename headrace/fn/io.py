@@ -1,3 +1,0 @@
-"""Reading files by name."""
-
-__all__: list[str] = []

@@ -1,0 +1,118 @@
+"""Data sets of NumPy's .npy files. NumPy parses each distinct header once; the elements are used where they lie."""
+
+import codecs
+import contextlib
+import io
+import math
+import os
+import tokenize
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace import types
+from headrace.errors import DataError, SampleError
+from headrace.readers.files import FileDataset
+from headrace.readers.mapped import MappedFiles, PathLike, joined, read_whole, require_alike, stand_in, typed
+from headrace.readers.samples import Samples
+from headrace.types import Array
+
+REVERSED = "R"  # The layout, on every axis, of a batch in Fortran's order. Transposing it gives the arrays.
+_MAGIC = np.lib.format.MAGIC_PREFIX
+_LONGEST_HEADER = 10_000
+_LARGE = 2**18  # Larger files are mapped, so that a region costs its own pages alone.
+
+
+class _Header(NamedTuple):
+    length: int
+    file_length: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_fortran: bool
+    kind: int  # the same for arrays that can share a batch
+
+
+@lru_cache(maxsize=2**16)
+def _parse(header: bytes) -> _Header:
+    parse = np.lib.format.read_array_header_1_0 if header[6] == 1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, is_fortran, dtype = parse(io.BytesIO(header[8:]))
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
+        raise ValueError("has a damaged header") from None
+    if min(shape, default=0) < 0 or max(shape, default=0) >= 2**62:
+        raise ValueError("has a damaged header")
+    if dtype.hasobject:
+        raise ValueError("holds pickled Python objects, which are never loaded; save an array of numbers")
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise ValueError(f"holds {dtype} values, and not integers, floats or booleans")
+    kind = len(shape) << 8 | types.to_dali_type(dtype)
+    return _Header(len(header), len(header) + math.prod(shape) * dtype.itemsize, shape, dtype, is_fortran, kind)
+
+
+def _header(file: memoryview) -> _Header:
+    if file[:6] != _MAGIC:
+        other = "is a .npz or zip archive, not a .npy file" if file[:2] == b"PK" else "is not a .npy file"
+        raise ValueError(stand_in(bytes(file[:64])) or ("is cut short" if _MAGIC[: len(file)] == file else other))
+    start = 10 if file[6:7] == b"\1" else 12
+    end = start + min(int.from_bytes(file[8:start], "little"), _LONGEST_HEADER)
+    if end > len(file) or (header := _parse(bytes(file[:end]))).file_length > len(file):
+        raise ValueError("is cut short")
+    return header
+
+
+def _headers(files: Samples) -> list[_Header]:
+    data, headers = files.data.data, list[_Header]()
+    try:
+        for start, length in zip(files.offsets.tolist(), files.shapes[:, 0].tolist()):
+            headers.append(_header(data[start : start + length]))
+    except ValueError as error:
+        raise SampleError(len(headers), f"the file {error}") from None
+    return headers
+
+
+def _arrays(files: Samples) -> Samples:
+    headers = _headers(files)
+    lengths, _, shapes, dtypes, are_fortran, kinds = zip(*headers)
+
+    def shown(i: int) -> str:
+        return f"{dtypes[i].name} of shape {shapes[i]}"
+
+    require_alike(np.array(kinds), lambda i, usual: f"the array is {shown(i)}, and others such as {shown(usual)}")
+    offsets, extents = files.offsets + lengths, np.array(shapes, np.int64)
+    if all(dtype.isnative for dtype in set(dtypes)):
+        if not any(are_fortran):
+            return typed(files.data, offsets, extents, dtypes[0])
+        if all(are_fortran):
+            stored = typed(files.data, offsets, extents[:, ::-1].copy(), dtypes[0])
+            return Samples(stored.data, stored.offsets, stored.shapes, REVERSED * extents.shape[1])
+    views = (
+        np.ndarray(header.shape, header.dtype, files.data, offset, order="F" if header.is_fortran else "C")
+        for header, offset in zip(headers, offsets)
+    )
+    return joined([view.astype(view.dtype.newbyteorder("="), copy=False) for view in views])
+
+
+class NumpyDataset(FileDataset):
+    def __init__(self, root: PathLike, names: Sequence[PathLike], allocate: Callable[[int], Array]) -> None:
+        super().__init__(root, names, np.arange(len(names)), allocate)
+        self._are_large = True  # until a batch shows otherwise
+
+    def _contents(self, records: Array) -> Samples:
+        if self._are_large and len(records) <= 1024:  # The batches in flight must not use up the system's mappings.
+            with contextlib.suppress(DataError):  # Reading the files will tell which sample is at fault.
+                files = MappedFiles(list(map(self._path, records.tolist())), "file")
+                return Samples(files.data, files.starts, (files.ends - files.starts)[:, None])
+        return super().read(records)[0]
+
+    def read(self, records: Array) -> list[Samples]:
+        files = self._contents(records)
+        self._are_large = bool(files.shapes.sum() > _LARGE * len(records))
+        return [_arrays(files)]
+
+
+def names_in(path: PathLike) -> list[str]:
+    """The names in a text file that has one on each line."""
+    lines = map(bytes.strip, read_whole(path, "file list").removeprefix(codecs.BOM_UTF8).splitlines())
+    return [os.fsdecode(line) for line in lines if line]
