@@ -13,10 +13,10 @@ from headrace.errors import DataError, HeadraceError, SampleError
 from headrace.jpeg_layout import SOUND
 from headrace.readers import index_cache
 from headrace.readers.caffe import CaffeDataset
-from headrace.readers.decoding import Pictures
 from headrace.readers.files import FileDataset
 from headrace.readers.jpeg_index import DAMAGE
 from headrace.readers.listing import find_pictures
+from headrace.readers.pictures import Pictures
 from headrace.readers.samples import Dataset
 from headrace.readers.seeking import Seeker
 from headrace.types import Array

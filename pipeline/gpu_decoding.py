@@ -24,6 +24,7 @@ LANES, DCT_BLOCKS, PIXELS = (2048, 2048, 2**15) if INTERPRETED else (128, 32, 51
 # A wrong guess takes some hundreds of bytes to fall into step. Shorter lanes need more rounds, and so more work in all.
 LANE_BYTES = 256
 _CAUSES = DAMAGE | {UNUSUAL: "the JPEG's header is damaged: a Huffman table is missing or invalid"}
+_MOST_PINNED = 2**26  # bytes, since torch never gives pinned memory back
 _LIBRARY_COST = 32  # decoding a byte of pixels, against copying one
 
 
@@ -33,6 +34,11 @@ class DeviceSurface:
         self.address, self.device_id, self.stream = data.data_ptr(), device.decoder_id, device.compute.handle
 
     def write(self, offset: int, pixels: Array) -> None:
+        if pixels.size > _MOST_PINNED:
+            self._data[offset : offset + pixels.size].copy_(
+                torch.from_numpy(np.require(pixels, requirements="CW")).view(-1)
+            )
+            return
         staged = self._device.pinned(pixels.size)  # torch holds a pinned block back until a copy from it is done.
         staged.numpy().reshape(pixels.shape)[:] = pixels
         self._data[offset : offset + pixels.size].copy_(staged, non_blocking=True)
@@ -64,7 +70,7 @@ class GpuDecoding:
         tiles = -(-self._scans.blocks // DCT_BLOCKS)
         coefficients = compute.empty(128 * DCT_BLOCKS * tiles).view(torch.int16)
         samples, on_host = compute.empty(64 * DCT_BLOCKS * tiles), self._device.pinned(4 * len(verdicts))
-        groups, channels = len(lanes) // (LANES * LANE_COLUMNS), int(step.value.shapes[0, 2])
+        groups, channels = len(lanes) // (LANES * LANE_COLUMNS), int(step.value.shapes[self._scans.samples[0], 2])
 
         def read_bits() -> None:
             coefficients.zero_()

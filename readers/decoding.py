@@ -1,26 +1,26 @@
-"""A batch of encoded pictures: their shapes from the headers, then the pixels of just the regions that are needed."""
+"""The pixels of just those regions of a batch's pictures that are needed, each by the decoder that suits it."""
 
 import enum
-from typing import Protocol
+from collections import Counter
+from itertools import pairwise
+from typing import Any, Protocol
 
 import numpy as np
 
 from headrace.compiling import brief
-from headrace.errors import DataError, SampleError, require
-from headrace.jpeg_layout import SOUND
-from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder
-from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
-from headrace.readers.jpeg_index import Entries
+from headrace.errors import SampleError
+from headrace.readers import jpeg_header, nvimgcodec, pillow_decoder, png_decoder, png_header
+from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION
 from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.nvimgcodec import BOTTOM, LEFT, LENGTH, RIGHT, SOURCE, TOP
-from headrace.readers.samples import Samples, Share
+from headrace.readers.pictures import Pictures, cut_short
+from headrace.readers.samples import Share, bounds_of
 from headrace.readers.seeking import CropSeeker, Visits
 from headrace.types import Array
 
-MAX_PIXELS = 2**28
 _NARROWEST = 12
-_CUT_SHORT = "the JPEG's data ends early: it is cut short"
 _END_MARKER = np.array([0xFF, jpeg_header.EOI], np.uint8)
+_LUMA = np.array([19595, 38470, 7471]) / 2**16  # Pillow's weights
 
 # By EXIF orientation: whether the stored rows, and the stored columns, run backwards. From 5 on they also swap.
 _BACKWARDS = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool)
@@ -35,7 +35,7 @@ class Route(enum.Enum):
 
 
 class Surface(Protocol):
-    """Memory to decode into, on either device."""
+    """Memory to decode into, on either device. It counts in bytes."""
 
     address: int
     device_id: int
@@ -44,43 +44,20 @@ class Surface(Protocol):
     def write(self, offset: int, pixels: Array) -> None: ...
 
 
-class Pictures:
-    """`shapes` are those of the decoded pictures, upright if asked."""
-
-    def __init__(self, files: Samples, channels: int, upright: bool) -> None:
-        self.files, self.channels = files, channels
-        lengths = files.shapes[:, 0]
-        require(lengths > 0, lambda _: "the picture's data is empty", DataError)
-        self.headers = headers = jpeg_header.parse(files.data, files.offsets, lengths)
-        forms = headers[:, FORM]
-        require(forms != jpeg_header.CUT_SHORT, lambda _: _CUT_SHORT, DataError)
-        require(forms != jpeg_header.MALFORMED, lambda _: "the JPEG's header is damaged", DataError)
-        if not upright:
-            headers[:, ORIENTATION] = 1
-        for sample in np.flatnonzero(forms == jpeg_header.NOT_JPEG).tolist():
-            headers[sample, [HEIGHT, WIDTH, ORIENTATION]] = pillow_decoder.header(files[sample], sample, upright)
-        self.stored = sizes = headers[:, HEIGHT : WIDTH + 1]
-        require(
-            sizes.prod(axis=1, dtype=np.float64) <= MAX_PIXELS,
-            lambda i: f"the picture declares {sizes[i, 1]}x{sizes[i, 0]} pixels, over the limit of {MAX_PIXELS:,}",
-            DataError,
-        )
-        if len(unended := np.flatnonzero((forms == jpeg_header.RARE) & (headers[:, HAS_END] == 0))):
-            entries = Entries(files, headers)  # Only a walk can tell whether more than the end marker is missing.
-            entries.build(unended)
-            for sample in unended[entries.verdicts(unended) != SOUND].tolist():
-                raise SampleError(sample, _CUT_SHORT)
-        self.shapes = np.full((len(headers), 3), channels)
-        self.shapes[:, :2] = np.where(headers[:, ORIENTATION, None] >= 5, sizes[:, ::-1], sizes)
-
-
 @brief
 def _lay_out(
-    headers: Array, channels: int, wanted: Array, start: Array, end: Array, sizes: Array, firsts: Array, strides: Array
+    headers: Array,
+    channels: Array,
+    wanted: Array,
+    start: Array,
+    end: Array,
+    sizes: Array,
+    firsts: Array,
+    strides: Array,
 ) -> None:
     """From the lowest and highest upright pixels that are `wanted`, find the stored regions, and how they lie."""
     for sample in range(len(headers)):
-        orientation, step, firsts[sample] = headers[sample, ORIENTATION], channels, 0
+        orientation, step, firsts[sample] = headers[sample, ORIENTATION], channels[sample], 0
         for axis in (1, 0):
             upright, extent = axis ^ (orientation >= 5), headers[sample, HEIGHT + axis]
             low, high, backwards = wanted[0, sample, upright], wanted[1, sample, upright], _BACKWARDS[orientation, axis]
@@ -97,12 +74,12 @@ def _lay_out(
 class Regions:
     """How the upright pixels from `low` to `high`, inclusive, will lie in memory.
 
-    Sample `i` takes `sizes[i]` bytes, with pixel `low[i]` at `firsts[i]`. Orientation only changes the `strides`.
+    Sample `i` takes `sizes[i]` elements, with pixel `low[i]` at `firsts[i]`. Orientation only changes the `strides`.
     The samples in `by_libraries` are for `decode`, and any others are in the `scans`.
     """
 
     def __init__(self, pictures: Pictures, low: Array, high: Array, visits: Visits, route: Route) -> None:
-        self._pictures = pictures
+        self._pictures, self._route = pictures, route
         self._start, self._end = np.empty((2, len(low), 2), np.int64)
         self.sizes, self.firsts = np.empty((2, len(low)), np.int64)
         self.strides = np.ones((len(low), 3), np.int64)
@@ -110,9 +87,11 @@ class Regions:
         _lay_out(pictures.headers, pictures.channels, np.array([low, high]), *results)
         self.seeker: CropSeeker | None = None
         seekable = pictures.headers[:, jpeg_header.SEEKABLE] == 1
-        by_triton = seekable & (route is Route.TRITON)
+        by_triton = seekable & (route is Route.TRITON and pictures.dtype.itemsize == 1)
+        if pictures.as_stored and by_triton.any():  # One launch has one number of channels.
+            by_triton &= pictures.channels == pictures.channels[by_triton].max()
         self._by_triton, self.by_libraries = np.flatnonzero(by_triton), np.flatnonzero(~by_triton)
-        if len(self._by_triton) or (seekable & (pictures.files.shapes[:, 0] >= jpeg_index.MIN_LENGTH)).any():
+        if seekable.any():
             region = self._start, self._end
             self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits, used=route is not Route.NVJPEG)
 
@@ -126,9 +105,43 @@ class Regions:
 
     def decode(self, samples: Array, surface: Surface, offsets: Array) -> dict[str, int]:
         """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path."""
+        pictures, places = self._pictures, offsets[:-1] * self._pictures.dtype.itemsize
+        is_jpeg = pictures.headers[samples, FORM] != jpeg_header.NOT_JPEG
+        counts = Counter(self._jpegs(samples[is_jpeg], surface, places) if is_jpeg.any() else {})
+        if pictures.pngs is not None and len(pngs := samples[pictures.pngs[samples, png_header.DEPTH] > 0]):
+            self._pngs(pngs, pictures.pngs[pngs], surface, places)
+            counts["libdeflate"] = len(pngs)
+        for sample in filter(pictures.others.__contains__, samples[~is_jpeg].tolist()):
+            form, found = pictures.others[sample]
+            pixels = pillow_decoder.decode(pictures.files[sample], form, sample, found, pictures.as_stored)
+            if pixels.shape[:2] != found[:2] or (pictures.as_stored and pixels.shape[2] != found.channels):
+                raise SampleError(sample, "the picture is damaged: its size is not the one in its header")
+            (top, left), (bottom, right) = self._start[sample], self._end[sample]
+            region = _conformed(pixels[top:bottom, left:right], found.white, pictures.channels[sample], pictures.dtype)
+            surface.write(int(places[sample]), region.view(np.uint8))
+            counts["Pillow" if found.by_pillow else "nvImageCodec"] += 1
+        return counts
+
+    def _pngs(self, samples: Array, headers: Array, surface: Surface, places: Array) -> None:
+        pictures, files = self._pictures, self._pictures.files
+        bounds = bounds_of(self.sizes[samples] * pictures.dtype.itemsize)
+        staged = None if self._route is Route.CPU else np.empty(bounds[-1], np.uint8)
+        targets = surface.address + places[samples] if staged is None else staged.ctypes.data + bounds[:-1]
+        jobs = np.column_stack([files.offsets, files.shapes, self._start, self._end, places, pictures.channels])[
+            samples
+        ]
+        jobs[:, png_decoder.TARGET] = targets
+        if (done := png_decoder.decode(files.data, jobs, headers, pictures.dtype, pictures.as_stored)) < len(samples):
+            damage = "the PNG is damaged: its data is invalid, or fails its checksum"
+            raise SampleError(int(samples[done]), damage if headers[done, png_header.HAS_END] else cut_short("PNG"))
+        if staged is not None:  # One copy for each run of neighbours.
+            for first, last in pairwise([0, *(np.flatnonzero(np.diff(samples) > 1) + 1).tolist(), len(samples)]):
+                surface.write(int(places[samples[first]]), staged[bounds[first] : bounds[last]])
+
+    def _jpegs(self, samples: Array, surface: Surface, places: Array) -> dict[str, int]:
         pictures, files = self._pictures, self._pictures.files
         sources = files.data.ctypes.data + files.offsets
-        columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + offsets[:-1]
+        columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + places
         jobs = np.column_stack([column[samples] for column in columns])
         by_library = pictures.headers[samples, FORM] == jpeg_header.COMMON
         spliced: dict[int, int] = {}
@@ -139,22 +152,34 @@ class Regions:
             jobs[rows, TOP : RIGHT + 1] -= np.tile(splices.corners, 2)
             by_library[rows] = pictures.headers[splices.samples, jpeg_header.IS_RGB] == 0
             spliced = {row: index for index, row in enumerate(rows.tolist())}
-        by_library &= nvimgcodec.is_installed()
-        if by_library.any():  # Where the library fails, Pillow either manages or says what is wrong.
-            place = surface.device_id, surface.stream
-            by_library[by_library] = nvimgcodec.decode(jobs[by_library], pictures.channels, *place)
+        by_library &= nvimgcodec.is_installed() and pictures.dtype.itemsize == 1
+        channels = pictures.channels[samples]
+        for count in set(channels[by_library].tolist()):  # Where the library fails, Pillow manages or says why.
+            alike = by_library & (channels == count)
+            by_library[alike] = nvimgcodec.decode(jobs[alike], count, surface.device_id, surface.stream)
         for row in np.flatnonzero(~by_library).tolist():
             sample = int(samples[row])
             file = small[spliced[row]] if row in spliced else files[sample]
-            surface.write(int(offsets[sample]), self._by_pillow(file, sample, jobs[row]))
+            surface.write(int(places[sample]), self._by_pillow(file, sample, jobs[row]).view(np.uint8))
         whole = np.count_nonzero(by_library) - (np.count_nonzero(by_library[rows]) if spliced else 0)
         return {"seek index": len(spliced), "nvImageCodec": int(whole), "Pillow": int(len(jobs) - len(spliced) - whole)}
 
     def _by_pillow(self, file: Array, sample: int, job: Array) -> Array:
-        header = self._pictures.headers[sample]
-        if header[FORM] != jpeg_header.NOT_JPEG and not header[HAS_END]:
+        header, size = self._pictures.headers[sample], job[nvimgcodec.HEIGHT : nvimgcodec.WIDTH + 1]
+        if not header[HAS_END]:
             file = np.concatenate([file, _END_MARKER])
-        pixels = pillow_decoder.decode(file, sample, gray=self._pictures.channels == 1)
-        if pixels.shape[:2] != (job[nvimgcodec.HEIGHT], job[nvimgcodec.WIDTH]):
-            raise SampleError(sample, "the picture is damaged: its size is not the one in its header")
-        return pixels[job[TOP] : job[BOTTOM], job[LEFT] : job[RIGHT]]
+        is_gray = self._pictures.channels[sample] == 1
+        pixels = pillow_decoder.decode_jpeg(file, sample, size, header[jpeg_header.COMPONENTS], is_gray)
+        return pixels[job[TOP] : job[BOTTOM], job[LEFT] : job[RIGHT]].astype(self._pictures.dtype, copy=False)
+
+
+def _conformed(pixels: Array, white: int, channels: int, dtype: np.dtype[Any]) -> Array:
+    """With so many channels, and scaled only if `dtype` is too narrow. Alpha is dropped, not blended."""
+    if dtype.itemsize == 1 and pixels.itemsize > 1:
+        pixels = np.rint(np.nan_to_num(pixels * np.float32(255 / white))).clip(0, 255).astype(np.uint8)
+    if pixels.shape[2] != channels:
+        pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(channels, axis=2)
+    if pixels.shape[2] != channels:
+        luma = pixels @ _LUMA[:, None]
+        pixels = luma if pixels.dtype.kind == "f" else np.floor(luma + 0.5)
+    return pixels if pixels.dtype == dtype == np.uint8 else np.ascontiguousarray(pixels, dtype)

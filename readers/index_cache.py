@@ -80,6 +80,20 @@ class Found:
     segments: Sequence[_Segment]  # keeps the addresses valid
 
 
+class Hashes:
+    """A set of fixed size, which remembers nearly all of two million. Threads that race only make it forget one."""
+
+    def __init__(self) -> None:
+        self._rows = np.zeros((2**20, 4), np.uint32)
+
+    def has(self, hashes: Array) -> Array:
+        return (self._rows[hashes & len(self._rows) - 1] == (hashes[:, None] >> 32 | 1).astype(np.uint32)).any(axis=1)
+
+    def add(self, hashes: Array) -> None:
+        rows = hashes & len(self._rows) - 1
+        self._rows[rows, np.count_nonzero(self._rows[rows], axis=1) % 4] = hashes >> 32 | 1
+
+
 class IndexCache:
     def __init__(self, root: Path, limit: int) -> None:
         self.root, self.folder, self.limit = root, root / f"{_FOLDER}{VERSION}", limit
@@ -87,6 +101,7 @@ class IndexCache:
             "" if limit else "there is no home folder, or HEADRACE_CACHE_LIMIT is 0"
         )  # why the last `add` stored nothing
         self.suspects: set[int] = set()  # the keys of damaged files that could not be stored
+        self.sound = Hashes()  # of the files that this process has walked, and found no damage in
         self._segments: list[_Segment] = []
         self._lock = threading.RLock()
         self._refreshed = self._failed = -np.inf

@@ -31,7 +31,7 @@ _EXIF, _JFIF, _ADOBE, _RGB = (int.from_bytes(name) for name in (b"Exif", b"JFIF"
 
 
 @inlined
-def _number(data: Array, at: int, size: int, big_endian: bool) -> int:
+def number_at(data: Array, at: int, size: int, big_endian: bool) -> int:
     """An unsigned integer, or 0 if it does not lie within `data`."""
     value = 0
     if at >= 0 and at + size <= len(data):
@@ -41,14 +41,14 @@ def _number(data: Array, at: int, size: int, big_endian: bool) -> int:
 
 
 @inlined
-def _exif_orientation(tiff: Array) -> int:
-    big_endian = _number(tiff, 0, 2, True) == 0x4D4D
-    directory = _number(tiff, 4, 4, big_endian)
-    for entry in range(min(_number(tiff, directory, 2, big_endian), len(tiff) // 12)):
+def exif_orientation(tiff: Array) -> int:
+    big_endian = number_at(tiff, 0, 2, True) == 0x4D4D
+    directory = number_at(tiff, 4, 4, big_endian)
+    for entry in range(min(number_at(tiff, directory, 2, big_endian), len(tiff) // 12)):
         at = directory + 2 + 12 * entry
-        if _number(tiff, at, 2, big_endian) == 0x0112:
-            size = 4 if _number(tiff, at + 2, 2, big_endian) == 4 else 2
-            value = _number(tiff, at + 8, size, big_endian)
+        if number_at(tiff, at, 2, big_endian) == 0x0112:
+            size = 4 if number_at(tiff, at + 2, 2, big_endian) == 4 else 2
+            value = number_at(tiff, at + 8, size, big_endian)
             return value if 1 <= value <= 8 else 1
     return 1
 
@@ -75,7 +75,7 @@ def _note_tables(record: Array, at: int, end: int, huffman: bool, header: Array)
 def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
     """Note the shape of an MCU. Returns whether this one scan holds the whole picture."""
     count = header[COMPONENTS]
-    if len(scan) != 4 + 2 * count or scan[0] != count or _number(scan, 1 + 2 * count, 3, True) != 0x003F00:
+    if len(scan) != 4 + 2 * count or scan[0] != count or number_at(scan, 1 + 2 * count, 3, True) != 0x003F00:
         return False
     blocks = 0
     for index in range(count):
@@ -113,7 +113,7 @@ def _survey(record: Array, header: Array) -> None:
 
 @inlined
 def _parse_one(record: Array, header: Array) -> int:
-    if _number(record, 0, 2, True) != 0xFF00 | SOI:
+    if number_at(record, 0, 2, True) != 0xFF00 | SOI:
         return NOT_JPEG
     at, transform, frame = 2, -1, record[:0]
     has_tables = has_exif = has_jfif = False
@@ -124,13 +124,13 @@ def _parse_one(record: Array, header: Array) -> int:
             orderly &= record[at] == marker == 0xFF
             at += 1  # Like libjpeg, pass over fill bytes, litter, and markers that have no body.
             continue
-        start, at = at, at + 2 + _number(record, at + 2, 2, True)
+        start, at = at, at + 2 + number_at(record, at + 2, 2, True)
         if at < start + 4 or marker == EOI:
             return MALFORMED
         if at > len(record):
             return CUT_SHORT
         body = record[start + 4 : at]
-        name = _number(body, 0, 4, True)
+        name = number_at(body, 0, 4, True)
         orderly &= marker == _COMMENT or (0xC0 <= marker <= 0xEF and marker != 0xC8 and marker >> 1 != 0xDE >> 1)
         if marker < APP0 and not header[START]:
             header[START] = start
@@ -141,13 +141,13 @@ def _parse_one(record: Array, header: Array) -> int:
             if len(frame) or len(body) < 9 or len(body) != 6 + 3 * body[5]:
                 return MALFORMED
             frame, header[FRAME], header[COMPONENTS] = body, start, body[5]
-            header[HEIGHT], header[WIDTH] = name >> 8 & 0xFFFF, _number(body, 3, 2, True)
+            header[HEIGHT], header[WIDTH] = name >> 8 & 0xFFFF, number_at(body, 3, 2, True)
         elif marker == _DRI:
-            header[RESTART] = _number(body, 0, 2, True)
+            header[RESTART] = number_at(body, 0, 2, True)
         elif marker == APP0 and name == _JFIF and len(body) >= 14 and body[4] == 0:
             has_jfif = True
         elif marker == _APP1 and name == _EXIF and not has_exif:
-            has_exif, header[ORIENTATION] = True, _exif_orientation(body[6:])
+            has_exif, header[ORIENTATION] = True, exif_orientation(body[6:])
         elif marker == APP14 and name == _ADOBE and len(body) >= 12:
             transform = body[11]
         elif marker == SOS:

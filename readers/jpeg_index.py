@@ -132,6 +132,12 @@ def _fetch(data: Array, jobs: Array, headers: Array, sources: Array, words: Arra
                 checked[slot] = note
 
 
+@compiled
+def _hash_files(data: Array, jobs: Array, headers: Array, hashes: Array) -> None:
+    for job in range(len(jobs)):
+        hashes[job] = _file_hash(data[jobs[job, 0] : jobs[job, 0] + jobs[job, 1]], headers[job])
+
+
 class Entries:
     """Room for the entries of a batch of files. Each starts UNKNOWN. Threads may fill in different ones at once."""
 
@@ -139,7 +145,8 @@ class Entries:
         self.data, self.headers = read_only(files.data), headers
         self._checked = np.empty(0, np.int64) if files.checked is None else files.checked
         lengths, seekable, mcus = files.shapes[:, 0], headers[:, SEEKABLE] == 1, mcu_grid(headers).prod(axis=1)
-        self.worth_keeping = seekable & (lengths >= MIN_LENGTH) & (lengths < MAX_LENGTH)
+        self.walkable = seekable & (lengths < MAX_LENGTH)
+        self.worth_keeping = self.walkable & (lengths >= MIN_LENGTH)
         self.strides = np.maximum(-(-mcus // np.maximum(lengths * _PERCENT // 800 - HEAD - _KEY_WORDS, 1)), 1)
         self.bounds = bounds_of(HEAD + seekable * -(-mcus // self.strides))
         self.words = np.empty(self.bounds[-1], np.int64)
@@ -152,6 +159,11 @@ class Entries:
 
     def verdicts(self, samples: Array) -> Array:
         return self.words[self.bounds[samples] + VERDICT]
+
+    def hashes(self, samples: Array) -> Array:
+        """Of all that decides each file's pixels."""
+        _hash_files(self.data, self.jobs[samples], self.headers[samples], hashes := np.empty(len(samples), np.int64))
+        return hashes
 
     def bytes_to_hash(self, samples: Array) -> Array:
         """Roughly how much of each file `fetch` must read."""

@@ -42,7 +42,7 @@ class Splices(NamedTuple):
     corners: Array
 
 
-def _scratch(size: int) -> Array:
+def scratch(size: int) -> Array:
     """Valid until this thread's next call."""
     kept = getattr(_of_this_thread, "scratch", None)
     if kept is None or len(kept) < size:
@@ -76,6 +76,23 @@ class Seeker:
         self._build(missing, share)
         self.built[missing] = True
         return entries.verdicts(samples)
+
+    def vet(self, samples: Array) -> None:
+        """Judge the files that have no verdict, unless this process has already found the same bytes sound.
+
+        libjpeg-turbo decodes past damage, and says so only on stderr. These entries serve one batch only.
+        """
+        entries = self.entries
+        samples = samples[entries.walkable[samples] & (entries.verdicts(samples) == UNKNOWN)]
+        if not len(samples):
+            return
+        hashes = entries.hashes(samples)
+        if (new := ~self.cache.sound.has(hashes)).any():
+            samples, hashes = samples[new], hashes[new]
+            stored = samples[self._found.present[samples] & entries.worth_keeping[samples]]
+            entries.fetch(stored, self._found.sources[stored])
+            entries.build(samples[entries.verdicts(samples) == UNKNOWN])
+            self.cache.sound.add(hashes[entries.verdicts(samples) < SURPLUS])
 
     def _build(self, samples: Array, share: Share) -> None:
         if len(samples):
@@ -111,7 +128,7 @@ def _cover(headers: Array, start: Array, end: Array, boxes: Array, corners: Arra
 
 
 class CropSeeker(Seeker):
-    """For decoding the regions from `start` to `end`. If it is not `used`, it only reports known damage."""
+    """For decoding the regions from `start` to `end`. If it is not `used`, it only reports damage."""
 
     def __init__(self, files: Samples, headers: Array, start: Array, end: Array, visits: Visits, used: bool) -> None:
         super().__init__(files, headers)
@@ -133,15 +150,17 @@ class CropSeeker(Seeker):
 
     def splice(self, samples: Array) -> Splices | None:
         """Splices for those of the samples that gain from one. They are valid until this thread's next call."""
-        verdicts = self.index(samples, self._wanted, self._may_build)
+        self.index(samples, self._wanted, self._may_build)
+        self.vet(samples)
+        verdicts = self.entries.verdicts(samples)
         if len(bad := np.flatnonzero(verdicts > SURPLUS)):
             raise SampleError(int(samples[bad[0]]), DAMAGE[verdicts[bad[0]]])
-        if not len(samples := samples[(verdicts == SOUND) & self._wanted[samples]]):
+        if not len(samples := samples[(verdicts == SOUND) & (self._wanted & self.entries.worth_keeping)[samples]]):
             return None
-        scratch = _scratch(jpeg_splice.room_needed(self.entries.jobs[samples, 1]))
-        bounds = jpeg_splice.splice(self.entries, samples, self.boxes[samples], scratch)
+        room = scratch(jpeg_splice.room_needed(self.entries.jobs[samples, 1]))
+        bounds = jpeg_splice.splice(self.entries, samples, self.boxes[samples], room)
         lengths = np.diff(bounds)
-        done, files = samples[lengths > 0], Samples(scratch, bounds[:-1][lengths > 0], lengths[lengths > 0, None])
+        done, files = samples[lengths > 0], Samples(room, bounds[:-1][lengths > 0], lengths[lengths > 0, None])
         return Splices(done, files, self.boxes[done, 4:], self.corners[done])
 
     def doubts(self) -> list[SampleError]:

@@ -25,5 +25,7 @@ _NAMES, _WORDS, _MASKS = map(
 
 def formats_of(data: Array, offsets: Array, lengths: Array) -> Array:
     """Pillow's name for each record's format, or "" if it is no picture."""
+    if not len(data):
+        return np.full(len(offsets), "")
     words = data.take(offsets[:, None] + np.arange(4), mode="clip").view("<u4")
     return np.where(lengths >= 4, _NAMES[((words & _MASKS) == _WORDS).argmax(axis=1)], "")

@@ -71,7 +71,7 @@ def test_pillow_alone_gives_the_same(monkeypatch):
 
 def test_common_jpegs_never_reach_pillow(decoder_device, jpegs, monkeypatch):
     pytest.importorskip("nvidia.nvimgcodec")
-    monkeypatch.delattr(pillow_decoder, "decode")
+    monkeypatch.delattr(pillow_decoder, "decode_jpeg")
     for colour in (types.RGB, types.GRAY):
         graph = lambda fn, _, x, to=colour: fn.decoders.image_crop(
             x, crop=(9, 9), device=decoder_device, output_type=to
@@ -210,7 +210,7 @@ def test_mutated_files_decode_or_raise(capfd):
         (lambda fn, t, x: fn.decoders.image_slice(x, end=(9, 9), shape=(3, 3)), "cannot both"),
         (lambda fn, t, x: fn.decoders.image_random_crop(x, random_area=(1, 0.5)), "random_area"),
         (lambda fn, t, x: fn.decoders.image(x, use_fast_idct=True), "use_fast_idct=True is not supported"),
-        (lambda fn, t, x: fn.decoders.image(x, output_type=t.YCbCr), "YCbCr is not supported"),
+        (lambda fn, t, x: fn.decoders.image(x, dtype=t.BOOL), "BOOL is not supported"),
         (lambda fn, t, x: fn.decoders.image(x, decoder="triton"), "needs device='mixed'"),
         (lambda fn, t, x: fn.decoders.image(x, device="mixed", decoder="fast"), "'nvimgcodec', 'triton'"),
         (lambda fn, t, x: fn.decoders.image(x, device="gpu"), "'cpu', 'mixed'"),

@@ -80,7 +80,7 @@ def test_a_splice_equals_a_crop_of_pillows_picture(always_splice, spliced, monke
         monkeypatch.setattr(nvimgcodec, "is_installed", lambda: False)
     random = np.random.default_rng(seed)
     check_random_windows(random, [random_jpeg(random) for _ in range(150)], spliced)
-    assert len(spliced) == 4 * 150
+    assert len(spliced) == 5 * 150
     assert "Corrupt" not in capfd.readouterr().err  # libjpeg would complain of a single stray bit.
 
 
@@ -88,13 +88,14 @@ def test_a_splice_equals_a_crop_of_pillows_picture(always_splice, spliced, monke
 def test_the_reference_files(always_splice, spliced, folder, seekable):
     files = [path.read_bytes() for path in sorted(shared(f"data/{folder}").iterdir()) if "16.png" not in path.name]
     check_random_windows(np.random.default_rng(0), files, spliced)
-    assert len(spliced) == 4 * seekable
+    assert len(spliced) == 5 * seekable
 
 
-def test_gray_from_a_splice_is_the_same(photos, spliced):
-    first, second = (crop_once(photos, output_type=2) for _ in range(2))
+def test_gray_from_a_splice_is_the_same(photos, spliced, monkeypatch):
+    first = crop_once(photos, output_type=2)
+    monkeypatch.setattr(seeking, "pays", lambda lengths, *_: lengths < 0)
+    assert_close(crop_once(photos, output_type=2), first)
     assert spliced == [True] * 6
-    assert_close(second, first)
 
 
 def epochs(tmp_path, photos, count, graph):
@@ -134,7 +135,7 @@ def test_rewritten_data_is_indexed_again(photos, spliced):
     rewritten = bytes(original[: first + 2] + swapped + original[third:])
     check([bytes(original)], 2)
     check([rewritten], 2)
-    assert (stored(), spliced) == (2, [True] * 3)
+    assert (stored(), spliced) == (2, [True] * 4)
 
 
 @pytest.mark.parametrize("running", [False, True], ids=["between runs", "while mapped"])
@@ -237,19 +238,25 @@ def damaged(kind):
 
 
 @pytest.mark.parametrize("kind", ["ends early", "invalid Huffman code", "restart marker is missing"])
-def test_damage_found_while_indexing_is_an_error_from_then_on(photos, spliced, decoder_device, kind):
+def test_damage_is_an_error_from_first_sight(photos, spliced, decoder_device, kind):
     files = [photos[0], damaged(kind)]
-    crop_once(files)
-    with pytest.raises(DataError, match=f"{kind}.*, in sample 1"):
-        crop_once(files)
+    for _ in range(2):
+        with pytest.raises(DataError, match=f"{kind}.*, in sample 1"):
+            crop_once(files)
     forget()
     with pytest.raises(DataError, match=kind):
         build(lambda fn, _, x: fn.decoders.image(x, device=decoder_device), as_bytes(files)).run()
 
 
+def test_a_sound_file_is_walked_once(photos, monkeypatch):
+    graph = lambda fn, _, x: fn.decoders.image(x)
+    build(graph, as_bytes(photos)).run()
+    monkeypatch.delattr(jpeg_index, "_build")
+    assert_close(samples(build(graph, as_bytes(photos)).run()[0]), [pillow(file) for file in photos])
+
+
 def test_surplus_data_is_a_warning_since_the_picture_may_be_whole(spliced):
-    check([damaged("left over")])
-    for _ in range(2):
+    for _ in range(3):
         with pytest.warns(DamageWarning, match="left over.*, in sample 0"):
             check([damaged("left over")])
 

@@ -12,8 +12,8 @@ from headrace.jpeg_layout import SOUND, SURPLUS, UNUSUAL
 from headrace.kernels import gpu, huffman
 from headrace.pipeline import devices, gpu_decoding
 from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder, seeking
-from headrace.readers.decoding import Pictures
 from headrace.readers.jpeg_lanes import Scans
+from headrace.readers.pictures import Pictures
 from headrace.readers.samples import Samples
 from tests.fuzz_jpeg import mutated
 from tests.jpeg_forms import random_jpeg, with_factors
@@ -60,7 +60,7 @@ def staged(monkeypatch):
 @pytest.fixture
 def no_library(monkeypatch):
     monkeypatch.delattr(nvimgcodec, "decode")
-    monkeypatch.delattr(pillow_decoder, "decode")
+    monkeypatch.delattr(pillow_decoder, "decode_jpeg")
 
 
 @pytest.fixture
