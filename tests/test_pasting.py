@@ -19,6 +19,11 @@ def test_pad_matches_dali(images, device):
     assert_like_dali(graph, images, np.int32([0, -2]), device=device, layout="HWC")
 
 
+def test_pad_fills_floats_with_an_infinity():
+    padded = run(lambda fn, _, x: fn.pad(x, fill_value=-np.inf), [np.ones(1), np.ones(2)])
+    assert_close(padded, np.array([[1, -np.inf], [1, 1]]))
+
+
 def test_paste_matches_dali(device):
     def graph(fn, _, x, share):
         return (
@@ -97,6 +102,7 @@ def test_multi_paste_of_a_lattice_has_more_rectangles_than_regions():
     ("graph", "message"),
     [
         (lambda fn, x: fn.pad(x, align=0), r"pad: align=\[0.0\] must be positive"),
+        (lambda fn, x: fn.pad(x, fill_value=np.nan), "pad: uint8 cannot be filled with an infinity or NaN"),
         (lambda fn, x: fn.pad(x, axes=3), "pad: .* has no such axis"),
         (lambda fn, x: fn.pad(x, shape=(1, 2)), "pad: shape has 2 values, and needs 1 or 3"),
         (lambda fn, x: fn.pad(x, shape=2**20), "pad: .* is over the limit"),

@@ -131,6 +131,8 @@ def _filled(fill: Value, shapes: Array, layout: str, on_gpu: bool = False) -> Va
 
 def truncated(numbers: Array, dtype: DALIDataType) -> Array:
     """Fill values as DALI converts them, in the type that stages see: fractions are cut, and -1 is 255 in uint8."""
+    if not (dtype.is_float or np.isfinite(numbers).all()):
+        raise ArgumentError(f"{dtype.label} cannot be filled with an infinity or NaN")
     numbers = (
         numbers if dtype.is_float or dtype is types.BOOL else numbers.clip(-(2**63), 2**63 - 1024).astype(np.int64)
     )

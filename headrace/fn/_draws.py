@@ -16,7 +16,7 @@ _COST = 256  # of one draw, in bytes copied
 @inlined
 def _unit(key: Any, draw: int) -> float:
     """That one of a key's `uniform` numbers, but never 0."""
-    return max(np.int64(absorb(key, np.uint64(draw)) >> np.uint64(11)), 0.5) * 2.0**-53
+    return max(float(np.int64(absorb(key, np.uint64(draw)) >> np.uint64(11))), 0.5) * 2.0**-53
 
 
 @inlined

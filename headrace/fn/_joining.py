@@ -123,7 +123,7 @@ def joined(call: Call, pieces: Sequence[Value], axis: int, layout: str) -> Value
     if len(pieces) > _AT_ONCE:
         groups = [joined(call, pieces[at : at + _AT_ONCE], axis, layout) for at in range(0, len(pieces), _AT_ONCE)]
         return joined(call, [primitives.in_order(group, "it is one of many inputs") for group in groups], axis, layout)
-    result = None
+    result: Value | None = None
     for piece, start in zip(pieces, starts):
         piece = primitives.upload(piece) if call.on_gpu else piece
         if not _is_cheap(piece, stages=len(pieces) <= 2):

@@ -1,7 +1,7 @@
 """Operators that put samples on a larger canvas."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from numbers import Number
 from typing import Unpack
 
 import numpy as np
@@ -17,7 +17,7 @@ from headrace.pipeline import primitives, small
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.evaluation import Call, check_size
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.values import Parameter, Value
+from headrace.pipeline.values import Parameter, Swept, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.readers.samples import bounds_of
 from headrace.types import DALIDataType
@@ -34,13 +34,13 @@ def pad(
     axis_names: str | None = None,
     shape: PerSample[Integers] | None = None,
     align: PerSample[Integers] | None = None,
-    fill_value: PerSample[float] = 0.0,
+    fill_value: PerSample[float | Number] = 0.0,
     **common: Unpack[Common],
 ) -> Planner:
     """Add `fill_value` at the end of the `axes` or `axis_names` (all), up to the batch's largest extent.
 
     A positive extent in `shape` is the least that each sample gets, in place of that. The result is then rounded up
-    to a multiple of `align`.
+    to a multiple of `align`. Floats can be filled with an infinity or NaN.
 
     >>> uniform = fn.pad(images, axis_names="HW", align=32)
     """
@@ -141,14 +141,16 @@ def multi_paste(
         start, sizes, corners = regions_of(call, counts, shapes[:, -3:-1], canvases[owners, -3:-1])
         if in_ids is None:
             source, start = as_column(call, pieces, start, sizes)
-            offsets, strides = 0, dense_strides(source.shapes)[owners]
+            offsets, strides = np.zeros_like(owners), dense_strides(source.shapes)[owners]
         else:
             source = batch = call.in_memory(given[0])
             offsets, strides = batch.offsets[ids] - batch.offsets[owners], dense_strides(shapes)
         offsets += (start * strides[:, -3:-1]).sum(axis=1)
         rows, bounds = pasting.table_of(canvases, bounds_of(counts), corners, sizes, offsets, strides)
         routine = pasting.Paste(source.dtype, source.dtype)
-        result = replace(primitives.sweep(routine, source, rows, canvases, pieces[0].layout), bounds=bounds)
+        result = primitives.sweep(routine, source, rows, canvases, pieces[0].layout)
+        assert isinstance(result, Swept)
+        result.bounds = bounds
         return primitives.convert(result, result.dtype if dtype is None else dtype)
 
     return plan

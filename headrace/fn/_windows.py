@@ -211,8 +211,7 @@ def possible_axes(call: Call, data: Value, axes: Array) -> list[int]:
 
 
 def slice_axes(call: Call, data: Value) -> Array:
-    axes = chosen_axes(call, data, (1, 0), "WH")
-    return axes if call.given("axis_names") else or_all(axes, data)
+    return or_all(chosen_axes(call, data, (1, 0), "WH"), data)
 
 
 def slice_window(call: Call, data: Value, *corners: Value, axes: Array | None = None) -> Window:
