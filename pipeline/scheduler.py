@@ -181,12 +181,10 @@ class Scheduler:
         except Exception as error:  # A sampler's. Like any other, it comes on its own batch.
             return Job(intake, following, error)
         self._read_ahead.follow(selection)
-        started = self._planner.submit(selection, intake.ledger)
         if self._skipper:
-            started = self._skipper.watch(
-                started, selection, intake.ledger, bool(cursor.epochs and cursor.epochs.partial)
-            )
-        return Job(intake, following, started)
+            leave_out = bool(cursor.epochs and cursor.epochs.partial)
+            return Job(intake, following, self._skipper.submit(selection, intake.ledger, leave_out))
+        return Job(intake, following, self._planner.submit(selection, intake.ledger))
 
     def restart(self, cursor: Cursor) -> None:
         """Drop what was prefetched and go on from `cursor`. Batches from external sources are used again."""

@@ -38,14 +38,17 @@ class Skipper:
         self._records = max(reader.order.reach for reader in readers.values())
         self._limit = max(self._records / 20, min(self._records / 2, 20)) if share is None else self._records * share
 
-    def watch(self, started: Future[Running], selection: Selection, ledger: Ledger, leave_out: bool) -> Future[Running]:
-        """The batch that was `started`, or if that has bad records, one in its place."""
+    def submit(self, selection: Selection, ledger: Ledger, leave_out: bool) -> Future[Running]:
+        """Like `Planner.submit`, but bad records are replaced or left out."""
+        started = self._planner.submit(selection := replace(selection, thorough=True), ledger)
         pools = {
             operator: {epoch: self._readers[operator].order.whole_shard(epoch) for epoch in set(places.epoch.tolist())}
             for operator, (_, places) in selection.records.items()
         }
         seed = next(iter(self._readers.values())).order.seed
-        return self._thread.submit(_Mending(self._planner, selection, pools, seed, ledger, leave_out).result, started)
+        mended = self._thread.submit(_Mending(self._planner, selection, pools, seed, ledger, leave_out).result, started)
+        mended.add_done_callback(lambda _: started.cancel())  # If it was dropped, so is its first attempt.
+        return mended
 
     def report(self, errors: list[HeadraceError]) -> None:
         """Call this as a batch is handed over, so that one that is only prefetched leaves no trace."""
