@@ -114,7 +114,8 @@ class Keeper:
 
     def restore(self, saved: PipelineState, epoch: int, adopt_seeds: bool) -> None:
         scheduler = self.scheduler
-        scheduler.seek_sources([(source_epoch, iteration) for source_epoch, iteration in saved.sources])
+        # Beside a reader's data, a source that cannot go back is no reason to lose the run.
+        scheduler.seek_sources([(first, second) for first, second in saved.sources], lenient=bool(scheduler.readers))
         scheduler.restart(scheduler.cursor._replace(count=saved.count))
         if adopt_seeds:
             graph, self.seed = scheduler.graph, saved.seed

@@ -6,6 +6,7 @@ finalizer, which could deadlock: each pool's threads end by themselves once noth
 """
 
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -201,14 +202,20 @@ class Scheduler:
         intakes = [job.intake for job in self._jobs] or self._kept
         return intakes[0].places if intakes else [feed.place for feed in self.feeds.values()]
 
-    def seek_sources(self, places: FeedPlaces) -> None:
+    def seek_sources(self, places: FeedPlaces, lenient: bool = False) -> None:
         """Not every source can go back, so one that is past its place by a prefetch alone is left where it is."""
         self.restart(self.cursor)
         while self._kept and self.feed_places != places:
             self._kept.popleft()
-        if self.feed_places != places:
-            for feed, place in zip(self.feeds.values(), places):
+        if self.feed_places == places:
+            return
+        for feed, place in zip(self.feeds.values(), places):
+            try:
                 feed.seek(*place)
+            except ArgumentError as error:
+                if not lenient:
+                    raise
+                warnings.warn(f"A source goes on from where it is, and will not be exact. {error}", stacklevel=1)
 
     @property
     def can_rewind(self) -> bool:

@@ -236,3 +236,19 @@ def test_states_of_version_1_keep_loading(path):
         loader = numbered(path, seed=None, **case["reader"])
         loader.load_state_dict(case["state"])
         assert [taken(loader), taken(loader, 1)] == case["then"]
+
+
+def test_a_source_that_cannot_go_back_is_refused_unless_a_reader_has_the_data(path):
+    def loader(first_output, **length):
+        graph = lambda fn, _: (first_output(fn), fn.external_source(lambda: np.zeros(4)))
+        return over(build(graph), **length)
+
+    first, second = (loader(lambda fn: fn.epoch(), size=40) for _ in range(2))
+    taken(first, 4)
+    with pytest.raises(ArgumentError, match="external_source"):
+        second.load_state_dict(saved(first))
+    first, second = (loader(lambda fn: fn.readers.caffe(path=path, name="Reader")[1]) for _ in range(2))
+    taken(first, 4)
+    with pytest.warns(UserWarning, match="will not be exact. external_source"):
+        second.load_state_dict(saved(first))
+    assert labels(second) == list(range(16, 23))

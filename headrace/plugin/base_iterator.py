@@ -70,7 +70,7 @@ class BaseIterator:
         self.batch_size = self._pipes[0].max_batch_size
         self._progress = Progress(self._pipes, self._size, reader_name, self._policy)
         self._size = self._progress.size
-        self.sampler = Sampler(self._progress)
+        self.sampler, self.batch_sampler = Sampler(self._progress), None  # Lightning looks for both, or neither.
         self._keys = [list(map(_is_key, scheduler_of(pipe).graph.outputs)) for pipe in self._pipes]
         _loading.take_over_checkpoints(self._progress)
         if prepare_first_batch:
