@@ -38,8 +38,7 @@ class Job:
 Loader = Callable[[], Iterable[torch.Tensor]]
 
 
-def _graph(fn: Any, types: Any, job: Job) -> tuple[Any, Any]:
-    jpegs, labels = fn.readers.caffe(path=job.database, random_shuffle=not job.fixed, name="Reader")
+def recipe(fn: Any, types: Any, job: Job, jpegs: Any) -> Any:
     how = {"device": "mixed", "decoder": job.decoder} if job.decoder else {"device": "mixed" if ON_GPU else "cpu"}
     if job.recipe == "notebook":
         size = 299.0 if job.fixed else fn.random.uniform(range=(256, 480))
@@ -56,7 +55,12 @@ def _graph(fn: Any, types: Any, job: Job) -> tuple[Any, Any]:
     if job.extra:
         window = {name: arguments.pop(name) for name in list(arguments) if name.startswith("crop")}
         images = job.extra(fn, fn.crop(images, **window))
-    return fn.crop_mirror_normalize(images, dtype=types.FLOAT, **arguments), labels
+    return fn.crop_mirror_normalize(images, dtype=types.FLOAT, **arguments)
+
+
+def _graph(fn: Any, types: Any, job: Job) -> tuple[Any, Any]:
+    jpegs, labels = fn.readers.caffe(path=job.database, random_shuffle=not job.fixed, name="Reader")
+    return recipe(fn, types, job, jpegs), labels
 
 
 def _dali_style(package: str, job: Job) -> Loader:

@@ -29,7 +29,7 @@ def photos(folder: Path | None) -> list[tuple[str, bytes, int]]:
     return list(folder_pictures(folder) if folder else drawn_pictures())
 
 
-def _distinct(data: bytes, number: int) -> bytes:
+def distinct(data: bytes, number: int) -> bytes:
     """A JPEG with a comment added, so that no cache can take a repeated photo for one it has seen."""
     return data[:2] + b"\xff\xfe\x00\x0a%08d" % number + data[2:] if data.startswith(b"\xff\xd8") else data
 
@@ -39,7 +39,7 @@ def database_of(pictures: Iterable[tuple[str, bytes, int]], records: int) -> Ite
     """A temporary LMDB of so many records, with the pictures repeated as needed."""
     with tempfile.TemporaryDirectory() as path:
         repeated = enumerate(islice(cycle(pictures), records))
-        write_encoded(path, ((name, _distinct(data, number), label) for number, (name, data, label) in repeated))
+        write_encoded(path, ((name, distinct(data, number), label) for number, (name, data, label) in repeated))
         yield path
 
 

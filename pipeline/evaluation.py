@@ -37,18 +37,32 @@ class _NotForRehearsal(HeadraceError):
 
 def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Plan:
     """Run every phase but the last."""
-    scopes: dict[Branch | None, Scope | None] = {None: (top := Scope(selection))}
+    batch = _Evaluation(graph, executor, fuse, ledger, top := Scope(selection))
+    for operator in graph.operators:
+        if operator.joins:
+            batch.scope_of(Branch(operator.joins, 0))
+        if scope := batch.scope_of(operator.branch) if operator.branch else top:
+            batch.attempt(operator, scope, _run)
+    return executor.plan([top.value(node) for node in graph.outputs], last=True)
 
-    def scope_of(branch: Branch | None) -> Scope | None:
-        if branch and branch not in scopes:
-            fork = branch.fork
-            if (parent := scope_of(fork.parent)) and fork not in parent.choices:
-                attempt(fork.selector.operator, parent, partial(_choose, fork))
-            scopes[branch] = parent.inner(branch) if parent and scope_of(fork.parent) else None
-        return scopes[branch] if branch is None or scope_of(branch.fork.parent) else None
 
-    def attempt(operator: Operator, scope: Scope, work: Callable[[Call], None]) -> None:
-        call = Call(operator, graph.seeds.get(operator, 0), scope, executor, ledger, scope_of)
+class _Evaluation:
+    def __init__(self, graph: Graph, executor: Executor, fuse: bool, ledger: Ledger, top: Scope) -> None:
+        self.seeds, self.executor, self.fuse, self.ledger = graph.seeds, executor, fuse, ledger
+        self._scopes: dict[Branch | None, Scope | None] = {None: top}
+
+    def scope_of(self, branch: Branch | None) -> Scope | None:
+        """None if nothing is planned in the branch."""
+        if branch is None or not (parent := self.scope_of(branch.fork.parent)):
+            return None if branch else self._scopes[None]
+        if branch not in self._scopes:
+            if branch.fork not in parent.choices:
+                self.attempt(branch.fork.selector.operator, parent, partial(_choose, branch.fork))
+            self._scopes[branch] = parent.inner(branch) if branch.fork in parent.choices else None
+        return self._scopes[branch]
+
+    def attempt(self, operator: Operator, scope: Scope, work: Callable[["Call"], None]) -> None:
+        call = Call(operator, scope, self)
         current_operator.set(operator)
         try:
             work(call)
@@ -56,7 +70,7 @@ def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: boo
             if scope.rehearsal:  # The stand-in need not suit the branch.
                 while scope.parent and scope.parent.rehearsal:
                     scope = scope.parent
-                scopes[scope.branch] = None
+                self._scopes[scope.branch] = None
             elif isinstance(error, SampleError):
                 raise call.blame(error) from error.__cause__
             elif isinstance(error, ArgumentError | FunctionError):
@@ -64,21 +78,15 @@ def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: boo
             else:
                 raise
 
-    def run(call: Call) -> None:
-        operator = call.operator
-        result = operator.plan(call, *map(call.value, () if operator.joins else operator.inputs))
-        outputs = [result] if isinstance(result, Value) else result
-        for value in outputs:
-            check_size(value.shapes)
-            value.stored = value.stored if fuse else "the pipeline has fuse=False"
-        call.scope.values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
 
-    for operator in graph.operators:
-        if operator.joins:
-            scope_of(Branch(operator.joins, 0))
-        if scope := scope_of(operator.branch):
-            attempt(operator, scope, run)
-    return executor.plan([top.value(node) for node in graph.outputs], last=True)
+def _run(call: "Call") -> None:
+    operator = call.operator
+    result = operator.plan(call, *map(call.value, () if operator.joins else operator.inputs))
+    outputs = [result] if isinstance(result, Value) else result
+    for value in outputs:
+        check_size(value.shapes)
+        value.stored = value.stored if call.fuse else "the pipeline has fuse=False"
+    call.scope.values[operator] = [primitives.upload(value) for value in outputs] if call.on_gpu else outputs
 
 
 def _choose(fork: Fork, call: "Call") -> None:
@@ -117,17 +125,10 @@ def _blame(operator: Operator, selection: Selection, places: Array | None, error
 class Call:
     """What an operator's `plan` is given: its arguments for this batch, by name, and its random numbers."""
 
-    def __init__(
-        self,
-        operator: Operator,
-        seed: int,
-        scope: Scope,
-        executor: Executor,
-        ledger: Ledger,
-        scope_of: Callable[[Branch], Scope | None],
-    ) -> None:
-        self.operator, self.scope, self.selection, self.ledger = operator, scope, scope.selection, ledger
-        self._seed, self._executor, self.scope_of, self.value = seed, executor, scope_of, scope.value
+    def __init__(self, operator: Operator, scope: Scope, batch: _Evaluation) -> None:
+        self.operator, self.scope, self.selection, self.value = operator, scope, scope.selection, scope.value
+        self.ledger, self.fuse, self.scope_of = batch.ledger, batch.fuse, batch.scope_of
+        self._seed, self._executor = batch.seeds.get(operator, 0), (executor := batch.executor)
         self.size = len(self.selection.keys)
         self.on_gpu = operator.device != "cpu" and executor.device is not None
         self.device = executor.device if self.on_gpu else None
