@@ -31,7 +31,7 @@ def search(rules: Rules, keys: Array, boxes: Array, bounds: Array, extents: Arra
     With `sizes`, which is otherwise empty, the windows have those sizes and start at whole pixels.
     """
     rank = extents.shape[1]
-    windows = np.tile(np.float32([0, 1]).repeat(rank), (len(keys), 1))
+    windows = np.tile(np.arange(2, dtype=np.float32).repeat(rank), (len(keys), 1))
     found, kept = np.zeros(len(keys), bool), np.ones(len(boxes), bool)
     _search(rules, keys, boxes, bounds, extents, sizes, windows, found, kept, np.empty(2 * rank, "f"), np.empty(rank))
     return windows, found, kept

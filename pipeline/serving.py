@@ -116,6 +116,9 @@ class _Server:
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._puller = setup, Puller(setup.spec, setup.batch_size, None, self._allocate)
+        self._size = 0  # of the slot, that the present task has used
+        # At the fork, another thread may have held the lock of the old one.
+        np.random.set_bit_generator(np.random.MT19937())  # type: ignore[attr-defined]
         self._seed()
 
     def _seed(self, *position: int) -> None:
