@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import stats
 
-from headrace import ops
+from headrace import fn, ops, pipeline_def
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.plugin.pytorch import DALIRaggedIterator, LastBatchPolicy
 from tests.support import as_bytes, assert_close, assert_like_dali, build, pillow, run, samples
@@ -131,7 +131,9 @@ def test_boxes_and_labels_follow_the_window(rank, layout):
         assert_close([moved, kept], [expected, own[inside]], 1e-6)
 
 
-def test_the_ssd_recipe_decodes_only_its_windows(jpegs, device, decoder_device):
+def test_the_ssd_recipe_decodes_only_its_windows_and_downloads_nothing(jpegs, device, decoder_device, monkeypatch):
+    monkeypatch.setattr("headrace.pipeline.evaluation.download", None)
+
     def graph(fn, _, data, labels, files):
         start, size, data, labels = fn.random_bbox_crop(data, labels, scaling=[0.3, 0.5], allow_no_crop=False)
         images = fn.slice(fn.decoders.image(files, device=decoder_device), start, size)
@@ -144,6 +146,27 @@ def test_the_ssd_recipe_decodes_only_its_windows(jpegs, device, decoder_device):
         (left, top), (right, bottom) = np.rint(np.array([start, start + size]) * whole.shape[1::-1]).astype(int)
         assert_close([image], [whole[top:bottom, left:right]])
     assert int(re.search(r"gives (\d+)%", pipe.explain())[1]) < 40
+
+
+def test_box_operators_in_a_branch(device):
+    def recipe(fn, data, labels):
+        *_, data, labels = fn.random_bbox_crop(data, labels, seed=3, **SSD)
+        data = fn.bb_flip(fn.bbox_paste(data, ratio=2, ltrb=True), ltrb=True, device=device)
+        return fn.box_encoder(data, labels, anchors=[0, 0, 1, 1, 0.2, 0.2, 0.6, 0.6])[0]
+
+    @pipeline_def(batch_size=4, enable_conditionals=True)
+    def branching(flags):
+        data, labels, chosen = fn.external_source([(BOXES, LABELS, flags)], 3)
+        if chosen:  # noqa: SIM108
+            targets = recipe(fn, data, labels)
+        else:
+            targets = fn.coord_flip(np.ones((1, 2), np.float32), device=device)
+        return targets
+
+    everywhere = run(lambda fn, _, *nodes: recipe(fn, *nodes), BOXES, LABELS)
+    for flags in np.bool_([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 0, 0]]):
+        expected = [own if flag else np.float32([[0, 1]]) for own, flag in zip(everywhere, flags)]
+        assert_close(samples(branching(flags).run()[0]), expected)
 
 
 def test_a_search_that_cannot_succeed_ends():

@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from headrace.errors import ArgumentError, FunctionError
+from headrace.plugin.pytorch import DALIGenericIterator
 from tests.support import ROOT, assert_close, build, labels_of, python, samples
 from tests.test_external_source import BATCHES, drain, generate
 
@@ -118,6 +119,16 @@ def test_global_generators_differ_between_workers_and_follow_the_seed():
     draw = lambda _: np.float64([np.random.random(), random.random(), torch.rand((), dtype=torch.float64)])
     first, again, other = (np.ravel(drain(parallel(draw, seed=seed), 3)) for seed in (1, 1, 2))
     assert first.tolist() == again.tolist() and len({*first, *other}) == 2 * 3 * 4 * 3
+
+
+def test_an_iterator_resumes_with_the_same_draws():
+    make = lambda: DALIGenericIterator(
+        parallel(lambda info: np.float64([info.idx_in_epoch, np.random.random()])), ["x"]
+    )
+    take = lambda loader, count: [next(loader)[0]["x"].tolist() for _ in range(count)]
+    take(first := make(), 5)
+    (second := make()).load_state_dict(first.state_dict())
+    assert take(second, 3) == take(first, 3)
 
 
 class Awkward(Exception):
