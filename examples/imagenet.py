@@ -8,10 +8,10 @@ import drawn
 import torch
 import torch.distributed as dist
 import torchvision
-from headrace.distributed import placement
 
 from headrace import fn, pipeline_def
 from headrace.auto_aug.rand_augment import rand_augment
+from headrace.distributed import placement
 from headrace.plugin.pytorch import DALIClassificationIterator, LastBatchPolicy
 
 NORMAL = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}

@@ -6,10 +6,10 @@ from pathlib import Path
 import drawn
 import torch
 import torchvision
-from headrace.distributed import placement
 from torch.nn import functional
 
 from headrace import fn, pipeline_def, types
+from headrace.distributed import placement
 from headrace.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import drawn
 import torch
 import torchvision
-from headrace.distributed import placement
 from torch import nn
 from torch.nn import functional
 
 from headrace import fn, pipeline_def
+from headrace.distributed import placement
 from headrace.plugin.pytorch import DALIGenericIterator
 
 STRIDES, RATIOS = (8, 16, 32), (0.5, 1.0, 2.0)

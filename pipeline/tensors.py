@@ -106,13 +106,14 @@ class TensorList:
 
     def as_torch(self, rows: int | None = None) -> torch.Tensor:
         """The batch, or its first `rows` samples, as one torch tensor. They must share a shape."""
-        shapes = self._batch.shapes
-        if (other := (shapes[:rows] != shapes[0]).any(axis=1)).any():
+        shapes, first = self._batch.shapes[:rows], self._batch.shapes[0]
+        if shapes.tobytes() != first.tobytes() * len(shapes):  # Quicker than NumPy's comparison, on a small batch.
+            other = (shapes != first).any(axis=1).argmax()
             raise HeadraceError(
-                f"the batch is not one tensor: sample 0 has the shape {tuple(shapes[0].tolist())} and sample "
-                f"{other.argmax()} has {tuple(shapes[other.argmax()].tolist())}; resize or crop them to one size"
+                f"the batch is not one tensor: sample 0 has the shape {tuple(first.tolist())} and sample "
+                f"{other} has {tuple(shapes[other].tolist())}; resize or crop them to one size"
             )
-        return self._batch.tensor(0, [len(shapes[:rows]), *shapes[0].tolist()])
+        return self._batch.tensor(0, [len(shapes), *first.tolist()])
 
     def as_torch_list(self, rows: int | None = None) -> list[torch.Tensor]:
         """Each sample, or each of the first `rows`, as a torch tensor. They may differ in shape."""
