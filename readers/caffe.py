@@ -124,7 +124,7 @@ class CaffeDataset(LmdbDataset):
         return Samples(floats, bounds[:-1], shapes, "CHW")
 
 
-def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]]) -> None:
+def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]], as_file: bool = False) -> None:
     """Write a new database from each picture's name, encoded bytes and label. Keys are as Caffe makes them."""
     import lmdb
 
@@ -136,7 +136,10 @@ def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]]) ->
         )
         for index, (name, picture, label) in enumerate(pictures)
     )
-    with lmdb.open(os.fspath(path), map_size=2**40, lock=False) as database:
-        while group := list(islice(records, 256)):  # A transaction stays in memory until it is committed.
-            with database.begin(write=True) as transaction:
-                transaction.cursor().putmulti(group, append=True)
+    try:
+        with lmdb.open(os.fspath(path), map_size=2**40, subdir=not as_file, lock=False) as database:
+            while group := list(islice(records, 256)):  # A transaction stays in memory until it is committed.
+                with database.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(group, append=True)
+    except lmdb.Error as error:
+        raise DataError(f"the LMDB database {path} cannot be written: {error}") from error

@@ -1,55 +1,34 @@
 """A scanner that finds the fields of Caffe's `Datum` messages without a copy."""
 
-from typing import Any
-
 import numpy as np
 
 from headrace.compiling import compiled, inlined, read_only
+from headrace.readers.wire import BYTES, FIXED32, VARINT, field, varint
 from headrace.types import Array
 
 # Columns of `scan`'s result. The first seven are the message's field numbers.
 BROKEN, CHANNELS, HEIGHT, WIDTH, DATA, LABEL, FLOATS, ENCODED, DATA_AT, HAS_LABEL, _COLUMNS = range(11)
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
-
-
-@inlined
-def _varint(record: Array, at: int) -> tuple[int, int]:
-    """A number and the place after it, which is past the record's end if the number is broken."""
-    value: Any = 0
-    for index in range(min(10, len(record) - at)):
-        value |= (np.int64(record[at + index]) & 127) << (7 * index)
-        if record[at + index] < 128:
-            return value, at + index + 1
-    return 0, len(record) + 1
 
 
 @inlined
 def _scan_one(record: Array, fields: Array, floats: Array) -> bool:
     at = 0
     while at < len(record):
-        tag, at = _varint(record, at)
-        number, wire, value, size = tag >> 3, tag & 7, 0, 0
-        if wire in (_VARINT, _BYTES):
-            value, at = _varint(record, at)
-            size = value if wire == _BYTES else 0
-        elif wire in (_FIXED32, _FIXED64):
-            size = 4 if wire == _FIXED32 else 8
-        else:
+        number, wire, start, at = field(record, at, len(record))
+        size = at - start
+        if number == 0:
             return False
-        if number <= 0 or size < 0 or size > len(record) - at:
-            return False
-        if number == DATA and wire == _BYTES:
-            fields[DATA], fields[DATA_AT] = size, at
-        elif number == FLOATS and wire in (_BYTES, _FIXED32):
+        if number == DATA and wire == BYTES:
+            fields[DATA], fields[DATA_AT] = size, start
+        elif number == FLOATS and wire in (BYTES, FIXED32):
             if size % 4:
                 return False
             for index in range(min(size, len(floats) - 4 * fields[FLOATS])):
-                floats[4 * fields[FLOATS] + index] = record[at + index]
+                floats[4 * fields[FLOATS] + index] = record[start + index]
             fields[FLOATS] += size // 4
-        elif number <= ENCODED and number != DATA and number != FLOATS and wire == _VARINT:
-            fields[number] = np.int32(value)
+        elif number <= ENCODED and number != DATA and number != FLOATS and wire == VARINT:
+            fields[number] = np.int32(varint(record, start, at)[0])
             fields[HAS_LABEL] |= number == LABEL
-        at += size
     return True
 
 

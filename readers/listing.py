@@ -30,13 +30,13 @@ class Listing(NamedTuple):
     classes: Sequence[str] = ()
 
 
-def _matcher(globs: Sequence[str], case_sensitive: bool = False) -> Matcher:
+def matcher(globs: Sequence[str], case_sensitive: bool = False) -> Matcher:
     """As in a shell, a hidden name is matched only by a pattern that starts with a dot."""
     patterns = (f"(?!{_LITTER})" * glob.startswith(("*", "?", "[")) + fnmatch.translate(glob) for glob in globs)
     return re.compile("|".join(patterns), 0 if case_sensitive else re.IGNORECASE).match
 
 
-_is_visible = _matcher(["*"])
+_is_visible = matcher(["*"])
 
 
 def _entries(folder: PathLike) -> tuple[list[str], list[str]]:
@@ -68,8 +68,8 @@ def from_folders(
     """The files at any depth in each folder of `root`, labelled with that folder's rank in byte order."""
     names: list[str] = []
     labels: list[int] = []
-    wanted, top = _matcher(file_filters, case_sensitive), frozenset([os.path.realpath(root)])
-    classes = list(filter(_matcher(dir_filters, case_sensitive), _entries(root)[1]))
+    wanted, top = matcher(file_filters, case_sensitive), frozenset([os.path.realpath(root)])
+    classes = list(filter(matcher(dir_filters, case_sensitive), _entries(root)[1]))
     for label, folder in enumerate(classes):
         names += _walk(root, folder, wanted, top)
         labels += [label] * (len(names) - len(labels))
@@ -80,7 +80,7 @@ def from_folders(
 
 def find_files(root: PathLike, filters: Sequence[str], most: int | None = None) -> list[str]:
     """The names of the files at any depth under a folder, relative to it."""
-    return list(islice(_walk(root, "", _matcher(filters)), most))
+    return list(islice(_walk(root, "", matcher(filters)), most))
 
 
 def find_pictures(root: PathLike, most: int | None = None) -> list[str]:

@@ -12,8 +12,8 @@ from headrace.readers import caffe, pickles
 from headrace.readers.caffe import CaffeDataset, LmdbDataset
 from headrace.readers.labels import Labels, numbers_in
 from headrace.readers.lmdb_file import LmdbFile, LmdbRecords, Table, open_files
-from headrace.readers.mapped import PathLike
-from headrace.readers.samples import Dataset, Samples, bounds_of, copy_runs
+from headrace.readers.mapped import PathLike, joined, typed
+from headrace.readers.samples import Dataset, Samples
 from headrace.types import Array
 
 _PREFIXES = [(image + mark, b"label" + mark) for image in (b"image", b"img") for mark in (b"-", b"_")]
@@ -152,8 +152,7 @@ class _Pickled(LmdbDataset):
             if (picture.dtype, picture.ndim) != self._kind:
                 own, usual = f"{picture.dtype} with {picture.ndim} axes", "{} with {} axes".format(*self._kind)
                 raise SampleError(sample, f"the picture is {own}, and others are {usual}")
-        data, shapes = np.concatenate(pictures, axis=None), np.array([picture.shape for picture in pictures])
-        images = Samples.packed(data, shapes, "HWC" if self._kind[1] == 3 else "")
+        images = replace(joined(pictures), layout="HWC" if self._kind[1] == 3 else "")
         return [images, self._labels(pairs)] if self._has_labels else [images]
 
     def _labels(self, pairs: list[list[Any]]) -> Samples:
@@ -197,9 +196,7 @@ class _Separate(LmdbDataset):
             return stored
         for sample in np.flatnonzero(lengths % dtype.itemsize).tolist():
             raise SampleError(sample, f"the label's {lengths[sample]} bytes are not whole values of {dtype}")
-        bounds = bounds_of(lengths)
-        copy_runs(data := np.empty(bounds[-1], np.uint8), bounds[:-1], stored.data, stored.offsets, lengths)
-        return Samples.packed(data.view(dtype), stored.shapes // dtype.itemsize)
+        return typed(stored.data, stored.offsets, stored.shapes // dtype.itemsize, dtype)
 
 
 def _as_numbers(stored: LmdbRecords, dtype: np.dtype[Any] | None) -> Labels | None:
