@@ -129,13 +129,10 @@ class Selection:
                 places = reader.order.in_stream(cursor.count, size)
             records[operator] = reader.dataset, places
             lead = places if lead is None or reader.order is cursor.lead else lead
-        if lead is None:
-            sample_keys = keys.combine(np.arange(cursor.count, cursor.count + size))
-        else:
-            sample_keys = keys.combine(lead.epoch, lead.shard, lead.place)
+        sample_keys = keys.combine(np.arange(cursor.count, cursor.count + size)) if lead is None else lead.key
         own = lead.epoch if lead is not None and (cursor.lead or not epochs) else np.full(size, cursor.epoch)
         selection = cls(sample_keys, records, fed, own)
-        has_surplus = any(len(batch.shapes) > size for batches in fed.values() for batch in batches)
+        has_surplus = fed and any(len(batch.shapes) > size for batches in fed.values() for batch in batches)
         return selection.subset(np.arange(size)) if has_surplus else selection
 
     def subset(self, samples: Array) -> "Selection":

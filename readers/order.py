@@ -12,6 +12,7 @@ from headrace.readers.keys import combine, permutation
 from headrace.readers.sampling import Draws
 from headrace.types import Array
 
+_STRETCH = 4096  # places that are worked out at once, so that a small batch takes only slices
 MIXED_BLOCKS = 8  # With one block at a time, a data set sorted by class would give batches of one class.
 
 
@@ -55,8 +56,8 @@ class Places(NamedTuple):
 
     record: Array
     epoch: Array
-    shard: Array
     place: Array
+    key: Array  # of the random draws for that place
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class RecordOrder:
         self.seed, self.earlier = seed, earlier
         self._cached: dict[int, Array] = {}
         self._left: Array | None = None
+        self._stretch: tuple[int, int, Places] | None = None  # its epoch, its position, and its places
         self._stream_mark = 0, 0  # an epoch, and where in the stream it starts
 
     def _drawn(self, epoch: int, seed: int, shards: int) -> Array:
@@ -199,13 +201,20 @@ class RecordOrder:
 
     def within_epoch(self, epoch: int, position: int, count: int) -> Places:
         """Places past the shard's end wrap to its start, or with `pad_last_batch` repeat its last record."""
+        own_epoch, start, places = self._stretch or (-1, 0, None)
+        if not (places and own_epoch == epoch and start <= position <= start + len(places.record) - count):
+            length = max(count, min(_STRETCH, self.shard_size(epoch) - position))
+            _, start, places = self._stretch = epoch, position, self._places(epoch, position, length)
+        own = slice(position - start, position - start + count)
+        return Places(places.record[own], places.epoch[own], places.place[own], places.key[own])
+
+    def _places(self, epoch: int, position: int, count: int) -> Places:
         how, places = self.sharding, np.arange(position, position + count)
         records = self.in_turn(epoch).take(places, mode="clip" if how.pad_last_batch else "wrap")
         shard = self._shard(how, how.shard_id, epoch)
         if self.earlier and self.earlier.epoch == epoch:  # Places count from 0 again, and must not repeat their draws.
             shard += len(self.earlier.taken) << 32
-        epochs, shards = np.array([[epoch], [shard]]).repeat(count, axis=1)
-        return Places(records, epochs, shards, places)
+        return Places(records, np.full(count, epoch), places, combine(epoch, shard, places))
 
     def _stream_length(self, epoch: int) -> int:
         if self.sharding.pad_last_batch:

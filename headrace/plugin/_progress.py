@@ -2,8 +2,9 @@
 
 import contextlib
 import enum
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -60,16 +61,14 @@ class Progress:
         )
         self.orders = orders = _leading_orders(pipes, size, reader_name)
         self.just_loaded = False
-        self._steps: Callable[[int], int] | None = None
+        self._steps: Any = None  # those of an epoch, if that is known
         if orders:
             lead = [reader.order for reader in scheduler_of(pipes[0]).readers.values()].index(orders[0])
             # A pipeline that an earlier iterator used goes on to new epochs.
             cursors = (scheduler_of(pipe).cursor for pipe in pipes)
             epoch = max(cursor.epoch + (cursor.position > 0) if cursor.lead else 0 for cursor in cursors)
-            self.mark, self._steps = (
-                Mark(policy.name, lead, None, epoch),
-                partial(_steps, orders, policy, self.batch_size),
-            )
+            self.mark = Mark(policy.name, lead, None, epoch)
+            self._steps = lru_cache(2)(partial(_steps, orders, policy, self.batch_size))
             size = -(-orders[0].full_length // orders[0].sharding.num_shards) if size < 0 else size
         else:
             self.mark = Mark(policy.name, None, size if size > 0 else None)
@@ -126,6 +125,8 @@ class Progress:
 
     def go_to(self, epoch: int, step: int = 0, ended: bool = False, loaded: bool = False) -> None:
         self.mark.epoch, self.mark.step, self.mark.ended, self.just_loaded = epoch, step, ended, loaded
+        if self.orders:  # A loaded state may have changed the epoch's length.
+            self._steps.cache_clear()
         self.align()
 
     def reset(self) -> None:
@@ -158,16 +159,17 @@ class Progress:
 
     def _jump(self, epoch: int) -> None:
         """Streams go to where whole epochs would have left them, and sources that cannot go back go on."""
-        for scheduler in map(scheduler_of, self.pipes):
-            for reader in scheduler.readers.values():
-                reader.order.restore(reader.order.seed, None)
+        schedulers, was_begun = list(map(scheduler_of, self.pipes)), self.mark.step or self.mark.ended
+        for order in [reader.order for scheduler in schedulers for reader in scheduler.readers.values()]:
+            order.restore(order.seed, None)
+        self.go_to(epoch)
+        for scheduler in schedulers:
             count = epoch * self._steps(epoch) * self.batch_size if self._steps else scheduler.cursor.count
             scheduler.restart(scheduler.cursor._replace(count=count))
             if scheduler.can_rewind:
                 scheduler.seek_sources([(epoch, 0)] * len(scheduler.feeds))
-            elif self.mark.step or self.mark.ended:
+            elif was_begun:
                 scheduler.reset_sources()
-        self.go_to(epoch)
 
 
 class Sampler:
