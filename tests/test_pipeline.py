@@ -140,7 +140,7 @@ def test_misuse_is_named():
         (lambda: fn.flip(fn.readers.caffe(path="x")), ArgumentError, "not a list of 2; unpack it"),
         (lambda: fn.flip(fn.random.uniform().gpu(), device="cpu"), ArgumentError, "must be on the CPU"),
         (lambda: fn.cast(fn.random.uniform()), ArgumentError, "'dtype' is required"),
-        (lambda: bool(fn.random.coin_flip()), TypeError, "cannot test it"),
+        (lambda: bool(fn.random.coin_flip()), TypeError, "enable_conditionals=True"),
         (lambda: build(lambda *_: [fn.random.normal(name="n") for _ in "ab"]).build(), ArgumentError, "same name"),
     ]:
         with pytest.raises(kind, match=message):
