@@ -1,6 +1,6 @@
 """headrace loads and augments training images, with NVIDIA DALI's Python API."""
 
-from headrace import data_node, extend, fn, io, math, ops, tensors, test_utils, tfrecord, types
+from headrace import data_node, distributed, extend, fn, io, math, ops, tensors, test_utils, tfrecord, types
 from headrace.pipeline import Pipeline, pipeline_def
 from headrace.pipeline.subscripts import newaxis
 from headrace.sheets import show
@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Pipeline",
     "data_node",
+    "distributed",
     "extend",
     "fn",
     "io",

@@ -45,7 +45,7 @@ def VarLenFeature(*arguments: Any) -> Feature:
     """
     if len(arguments) not in (2, 3):
         raise ArgumentError("VarLenFeature takes a type and a default value, and before them, perhaps a partial shape")
-    shape, dtype, _ = ((), *arguments)[-3:]
+    shape, dtype = arguments[0] if len(arguments) == 3 else (), arguments[-2]
     if dtype == string:
         raise ArgumentError("a VarLenFeature cannot hold strings; use FixedLenFeature((), tfrecord.string, '') for one")
     return Feature(dtype, _checked_shape(shape, dtype), True)

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ _COMPRESSED = {
 }
 _SMALL_RECORD = 2**15  # Below this, it is quicker to load the whole file than each header's page.
 _WALKERS = 8  # They mostly wait for the disk.
+_abandoned: weakref.WeakSet[MappedFiles] = weakref.WeakSet()
 
 
 @inlined
@@ -41,14 +43,18 @@ def little_endian(data: Array, at: int, size: int) -> int:
 
 def each_file(files: MappedFiles, find: Callable[[int], T]) -> list[T]:
     with files.skimming(), ThreadPoolExecutor(_WALKERS, "headrace-opener") as pool:
-        return list(pool.map(find, range(len(files))))
+        try:
+            return list(pool.map(find, range(len(files))))
+        except BaseException:  # After an error or Ctrl-C, the pool would wait for whole files to be walked.
+            _abandoned.add(files)
+            raise
 
 
 def walk(files: MappedFiles, file: int, scan: Scan, columns: int) -> tuple[Array, int]:
     """The rows that `scan` finds in a file, and how that ended."""
-    data, pieces, at, status = files[file], [], 0, GOING
-    while status == GOING:
-        rows, start = np.empty((64 << min(len(pieces), 8), columns), np.int64), at
+    data, pieces, at, status = files[file], list[Array](), 0, GOING
+    while status == GOING and not (pieces and files in _abandoned):
+        rows, start = np.empty((64 << min(len(pieces), 6), columns), np.int64), at
         count, at, status = scan(data, at, rows)
         pieces.append(rows[:count])
         if status == GOING and at - start < count * _SMALL_RECORD:

@@ -129,7 +129,7 @@ def _sizes(images: list[_Image]) -> Array:
 
 
 def _add_segments(found: Annotations, images: list[_Image], objects: list[_Object], masks: bool) -> None:
-    polygons, coordinates, run_objects, runs, counts = array("i"), array("f"), array("i"), [], []
+    polygons, coordinates, run_objects, runs, counts = array("i"), array("f"), array("i"), list[Array](), []
     for image, first, (count,) in zip(images, found.labels.offsets.tolist(), found.labels.shapes.tolist()):
         vertex, before, runs_before = 0, len(polygons), len(runs)
         try:

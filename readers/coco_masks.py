@@ -133,7 +133,7 @@ def _stored_runs(found: Any, records: Array, sizes: Array) -> tuple[Array, Array
     _require_each(fits, samples, "a run-length mask is longer than its picture")
     inside = np.flatnonzero((np.arange(len(owners)) - firsts[owners]) % 2)
     origins = (owners[inside] << _BITS) - totals[firsts[owners[inside]]]
-    return samples, found.run_objects.data[masks], totals[inside[:, None] + [0, 1]] + origins[:, None]
+    return samples, found.run_objects.data[masks], totals[inside[:, None] + np.arange(2)] + origins[:, None]
 
 
 def draw(found: Any, records: Array, allocate: Callable[[int], Array]) -> Samples:

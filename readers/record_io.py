@@ -70,7 +70,7 @@ def _parse(data: Array, offsets: Array, lengths: Array, found: Array) -> None:
 
 def _in_one_part(record: Array) -> Array:
     """A record as it would be if the format let it hold the magic word. A damaged one is left as it is."""
-    magic, parts, at = _MAGIC.to_bytes(4, "little"), [], 0
+    magic, parts, at = _MAGIC.to_bytes(4, "little"), list[bytes](), 0
     while bytes(record[at : at + 4]) == magic:
         part, size = divmod(int.from_bytes(bytes(record[at + 4 : at + _FRAME]), "little"), _LENGTH + 1)
         if part not in ((_MIDDLE_PART, _LAST_PART) if parts else (_FIRST_PART,)) or at + _FRAME + size > len(record):
@@ -89,6 +89,9 @@ def _indexed(files: MappedFiles, group: range, index: PathLike) -> list[tuple[Ar
     offsets, bounds = np.unique(offsets), bounds_of(files.ends[group] - files.starts[group])
     parts = np.split(offsets, np.searchsorted(offsets, bounds[1:-1]))
     found = [(part - start, np.diff(part, append=end)) for part, start, end in zip(parts, bounds, bounds[1:])]
+    for file, part in zip(group, parts):
+        if not len(part) and bytes(files[file][:4]) == _MAGIC.to_bytes(4, "little"):
+            raise files.error(file, f"has no record in {index}; give an index for each file, or none")
     archives.require_within(files, group[-1], found[-1][0], np.ones(1, np.int64), int)
     return found
 

@@ -80,7 +80,7 @@ def _note_name(text: Array, row: Array, name: int, end: int) -> bool:
         base -= 1
     dot, key = _find(text, base, end, _PERIOD), _hash(text, row[FOLDER], row[FOLDER_END], 0, False)
     if row[FOLDER] < row[FOLDER_END]:
-        key = np.int64(absorb(np.uint64(key), np.uint64(_SLASH)))  # type: ignore[assignment]
+        key = np.int64(absorb(np.uint64(key), np.uint64(_SLASH)))
     row[NAME], row[DOT], row[NAME_END], row[KEY] = name, dot, end, _hash(text, name, dot, key, False)
     return base < dot < end
 

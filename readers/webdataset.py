@@ -57,7 +57,7 @@ def _reunite(firsts: Array, chosen: Array, keys: Array) -> tuple[Array, Array]:
     outputs = chosen.shape[1]
     clashes = np.bincount(groups[piece] * outputs + output, minlength=len(leaders) * outputs).reshape(-1, outputs) > 1
     own = np.arange(len(keys))
-    homes = np.where(clashes.any(axis=1)[groups], own, leaders[groups])
+    homes = np.where(clashes[groups].any(axis=1), own, leaders[groups])
     chosen[homes[piece], output] = chosen[piece, output]
     return firsts[homes == own], chosen[homes == own]
 

@@ -60,6 +60,12 @@ def test_one_index_describes_a_record_file_that_was_split_anywhere(tmp_path):
     assert (list(map(bytes, data)), np.ravel(labels).tolist()) == (CONTENTS, list(range(7)))
 
 
+def test_an_index_of_the_first_file_alone_is_refused(tmp_path):
+    first, second = (formats.write_record_io(tmp_path / name, [(b"x", 0)]) for name in ("a.rec", "b.rec"))
+    with pytest.raises(DataError, match=r"b\.rec has no record in .*a\.idx"):
+        RecordIODataset([first, second], [index_of(first)])
+
+
 def test_tfrecord_is_like_dali_with_and_without_its_indexes(tmp_path):
     theirs = pytest.importorskip("nvidia.dali.tfrecord")
     records = [
@@ -95,7 +101,7 @@ def test_absent_features_give_their_defaults_and_numbers_need_not_be_packed(tmp_
         "v": tfrecord.VarLenFeature(tfrecord.float32, 1.0),
         "n": tfrecord.FixedLenFeature([2], tfrecord.int64, -1),
     }
-    read = outputs(lambda *_: list(ops.TFRecordReader(path=path, features=features)().values()), 2)
+    read = outputs(lambda *_: list(ops.TFRecordReader(path, None, features)().values()), 2)
     assert list(map(lists, read)) == [[[97, 98], [63]], [[0.5], []], [[-1, -1], [7, -8]]]
 
 

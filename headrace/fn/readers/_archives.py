@@ -71,10 +71,9 @@ def mxnet(*, path: Paths, index_path: Paths | None = None, **arguments: Unpack[R
 
 @reader
 def tfrecord(
-    *,
     path: Paths,
-    features: Mapping[str, Feature],
     index_path: Paths | None = None,
+    features: Mapping[str, Feature] | None = None,
     **arguments: Unpack[ReaderArguments],
 ) -> Definition:
     """Read TensorFlow's `Example` records, as a dict with an output for each of `features`.
