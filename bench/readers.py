@@ -115,7 +115,7 @@ def _private_memory(process: int) -> float:
 def opening(peer: str, small: Read, read: Read, indexed: bool) -> dict[str, float]:
     """The time to the first record, and the peak memory, in a new process that has opened a `small` data set."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["bench.readers", *PACKAGES.values()])
+    context.set_forkserver_preload(["bench.loaders", *PACKAGES.values()])
     with ProcessPoolExecutor(1, context) as pool:
         process, _ = pool.submit(_time_opening, peer, small, indexed).result()
         before = peak = _private_memory(process)

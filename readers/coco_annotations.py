@@ -32,7 +32,7 @@ class _Object(msgspec.Struct, gc=False):
     image_id: _Id
     category_id: _Id
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
     segmentation: msgspec.Raw = msgspec.Raw(b"null")  # Most of a file is these, and most readers skip them.
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import DataError, require
-from headrace.readers import archives, tar
+from headrace.readers import archives, tar, tar_index
 from headrace.readers.mapped import MappedFiles, MappedRecords, PathLike, typed
 from headrace.readers.samples import Samples
 from headrace.types import Array
@@ -63,7 +63,7 @@ def _reunite(firsts: Array, chosen: Array, keys: Array) -> tuple[Array, Array]:
 
 
 def _open(files: MappedFiles, file: int, index: PathLike | None, components: Components) -> _Shard:
-    members, text = tar.scanned(files, file) if index is None else tar.indexed(files, file, index)
+    members, text = tar.scanned(files, file) if index is None else tar_index.indexed(files, file, index)
     if not len(members):
         raise files.error(file, "is empty: it has no files with extensions")
     firsts, chosen = _choose(members, components)

@@ -88,11 +88,12 @@ def test_preprocessed_annotations_pass_to_and_from_dali(coco, tmp_path, kind):
 
 
 def test_a_file_from_other_tools_gives_the_same(coco, tmp_path):
+    coco |= {"include_iscrowd": False}
     expected, content = read(**coco, ratio=True), annotations()
     for image in content["images"]:
         image |= {"width": float(image["width"]), "id": str(image["id"]), "file_name": ".\\" + image["file_name"]}
-    for one in content["annotations"]:
-        one["iscrowd"] = bool(one.get("iscrowd"))
+    for place, one in enumerate(content["annotations"]):
+        one["iscrowd"] = (bool, float)[place % 2](one.get("iscrowd", 0))
     text = json.dumps(content, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
     (tmp_path / "a.json").write_text(f"\ufeff{text}\r\n\r\n", "utf-8")
     assert_close(read(**coco, ratio=True), expected)

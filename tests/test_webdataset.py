@@ -127,7 +127,7 @@ def test_a_bad_archive_is_named(archive, change, cause):
 
 def test_an_index_is_checked(archive):
     index = archive.with_suffix(".idx")
-    index.write_text("v1.1 3\njpg 512 600\njpg 2048 599\njpg 3584 600\n")
+    index.write_text("v1.1 3\rjpg 512 600\rjpg 2048 599\njpg 3584 600\n")
     dataset = open_tar(archive, True)
     assert bytes(dataset.read(np.array([2]))[0][0]) == b"c" * 600
     with pytest.raises(SampleError, match="index is not this file's") as caught:
