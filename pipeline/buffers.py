@@ -57,7 +57,7 @@ class HostPool:
 
     SMALL = 2**18
     SPARE = 2**27
-    PATIENCE = 32  # requests that a spare block waits to be used, besides four for each block there is
+    PATIENCE = 12  # requests that a spare block waits to be used, besides four for each block there is
 
     def __init__(self) -> None:
         self.spare = self.SPARE  # the most bytes to hold unused

@@ -121,7 +121,7 @@ class Keeper:
             graph, self.seed = scheduler.graph, saved.seed
             graph.seeds.update(Graph(graph.outputs, self.seed, graph.operators).seeds)
         for reader, old in zip(scheduler.readers.values(), saved.readers):
-            earlier = old.earlier and Earlier(epoch, list(old.earlier.seeds), old.earlier.taken)
+            earlier = Earlier(epoch, list(old.earlier.seeds), old.earlier.taken) if old.earlier else None
             reader.order.restore(old.seed if adopt_seeds else reader.order.seed, earlier)
 
     def start_from(self, state: State) -> None:

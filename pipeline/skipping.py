@@ -40,7 +40,7 @@ class Skipper:
 
     def submit(self, selection: Selection, ledger: Ledger, leave_out: bool) -> Future[Running]:
         """Like `Planner.submit`, but bad records are replaced or left out."""
-        started = self._planner.submit(selection := replace(selection, thorough=True), ledger)
+        started = self._planner.submit(selection, ledger)
         pools = {
             operator: {epoch: self._readers[operator].order.whole_shard(epoch) for epoch in set(places.epoch.tolist())}
             for operator, (_, places) in selection.records.items()

@@ -115,7 +115,6 @@ class Selection:
     records: dict[Operator, tuple[Dataset, Places]]
     fed: dict[Operator, list[Batch]]
     epochs: Array
-    thorough: bool = False  # whether damage must be found on first sight, and not only once a cache knows of it
 
     @classmethod
     def at(
@@ -144,5 +143,4 @@ class Selection:
             },
             {operator: [batch.subset(samples) for batch in batches] for operator, batches in self.fed.items()},
             self.epochs[samples],
-            self.thorough,
         )

@@ -26,6 +26,11 @@ def test_pipeline_def_shares_out_the_arguments():
     assert np.floor(pipe.run()[0].as_array()).tolist() == [7, 7]
 
 
+def test_a_functions_own_output_dtype_is_not_a_check():
+    pipe = pipeline_def(lambda output_dtype: fn.random.coin_flip())(batch_size=2, output_dtype=types.FLOAT16)
+    assert pipe.run()[0].dtype is types.INT32
+
+
 def test_positional_arguments_are_in_dalis_order():
     pipe = Pipeline(4, 2, 0, 12, True, {"cpu_size": 3, "gpu_size": 1})
     assert (pipe.batch_size, pipe.num_threads, pipe.device_id, pipe.seed, pipe.prefetch_queue_depth) == (4, 2, 0, 12, 3)

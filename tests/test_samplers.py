@@ -34,6 +34,8 @@ def test_set_epoch_gives_that_epochs_batches(path):
     assert taken(jumping) == [taken(straight) for _ in range(3)][2]
     with pytest.raises(ArgumentError, match="epoch=-1"):
         jumping.set_epoch(-1)
+    jumping.current_epoch = 9  # Subclasses keep counts of their own under this name.
+    assert taken(jumping) == taken(straight)
 
 
 class OwnGenerator:

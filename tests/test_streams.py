@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from headrace.errors import DataError
-from headrace.pipeline import pipeline, scheduler
+from headrace.pipeline import pipeline, planner
 from headrace.pipeline.devices import ImmediateStream, InterpretedDevice
 from headrace.pipeline.pipeline import scheduler_of
 from tests.support import INTERPRETED, as_bytes, build, encode
@@ -89,7 +89,7 @@ class InlinePlanner(Executor):
 def lazy_device(monkeypatch, eager, removed):
     device = LazyDevice(eager, removed)
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: device)
-    monkeypatch.setattr(scheduler, "ThreadPoolExecutor", lambda *_: InlinePlanner())
+    monkeypatch.setattr(planner, "ThreadPoolExecutor", lambda *_: InlinePlanner())
     return device
 
 

@@ -1,7 +1,7 @@
 """The iterator that every framework shares: epochs, last batches and resets."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -30,6 +30,16 @@ def _is_key(node: DataNode) -> bool:
 def _texts(batch: Any, rows: int | None) -> list[str]:
     host = batch.as_cpu()
     return [host.at(row).tobytes().decode(errors="surrogateescape") for row in range(len(host))[:rows]]
+
+
+class _Replaceable:
+    """A property that gives way to an attribute of its name, which a user's subclass may keep for itself."""
+
+    def __init__(self, getter: Callable[[Any], int]) -> None:
+        self._getter, self.__doc__ = getter, getter.__doc__
+
+    def __get__(self, owner: Any, _: type | None = None) -> Any:
+        return self if owner is None else self._getter(owner)
 
 
 class BaseIterator:
@@ -111,7 +121,7 @@ class BaseIterator:
         """Go to the start of an epoch, counted from 0. Straight after loading a state from within it, stay there."""
         self._progress.set_epoch(epoch)
 
-    @property
+    @_Replaceable
     def current_epoch(self) -> int:
         """The epoch of the next batch."""
         return self._progress.mark.epoch + self._progress.mark.ended
