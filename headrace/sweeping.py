@@ -25,7 +25,8 @@ _GROUP = 32  # records
 def _attempt(
     dataset: Dataset, work: Callable[[list[Samples], Array], tuple[T, Faults]], records: Array
 ) -> tuple[T | None, list[str]]:
-    faults, result = {}, None
+    faults: dict[int, str] = {}
+    result = None
     while len(records):
         try:
             result, own = work(dataset.read(records), records)

@@ -36,7 +36,7 @@ class DeviceSurface:
     def write(self, offset: int, pixels: Array) -> None:
         if pixels.size > _MOST_PINNED:
             self._data[offset : offset + pixels.size].copy_(
-                torch.from_numpy(np.require(pixels, requirements="CW")).view(-1)
+                torch.from_numpy(np.require(pixels, requirements=["C", "W"])).view(-1)
             )
             return
         staged = self._device.pinned(pixels.size)  # torch holds a pinned block back until a copy from it is done.

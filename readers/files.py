@@ -9,51 +9,58 @@ import numba
 import numpy as np
 
 from headrace.compiling import address_of, compiled
-from headrace.errors import ArgumentError, DataError, SampleError
+from headrace.errors import ArgumentError, DataError, SampleError, require
 from headrace.readers.labels import Labels
 from headrace.readers.mapped import PathLike
-from headrace.readers.samples import Samples
+from headrace.readers.samples import Samples, Share, alone, bounds_of
 from headrace.types import Array
 
 # Python gives up the GIL four times for each file it reads, and beside a busy thread may wait 5 ms each time.
 _word, _int = numba.int64, numba.int32
 _openat = numba.types.ExternalFunction("openat", _int(_int, _word, _int))
 _read = numba.types.ExternalFunction("read", _word(_int, _word, _word))
+_lseek = numba.types.ExternalFunction("lseek", _word(_int, _word, _int))
 _close = numba.types.ExternalFunction("close", _int(_int))
 _fadvise = numba.types.ExternalFunction("posix_fadvise", _int(_int, _word, _word, _int))
-_READ = os.O_RDONLY | os.O_CLOEXEC
+_FILE_COST = 2**14  # opening one, in bytes copied
+_READ = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK  # A named pipe must not hang the reader.
 _SEARCH = _READ | getattr(os, "O_PATH", 0)
 _fresh = partial(np.empty, dtype=np.uint8)
 _WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", None)
 
 
 @compiled
-def _read_files(names: Array, starts: Array, data: Array, bounds: Array, first: int) -> tuple[int, bool]:
-    """Read files end to end from `first` on. Returns the one that stopped it, and whether for lack of room.
-
-    `names` starts with the folder that the others are relative to.
-    """
-    folder, index, at, got = _openat(-1, address_of(names), _SEARCH), first, 0, 0
-    while index < len(starts):
-        file, at = _openat(folder, address_of(names) + starts[index], _READ), bounds[index]
-        got = 1 if file >= 0 else -1
-        while got > 0 and at < len(data):
-            got = _read(file, address_of(data) + at, min(len(data) - at, 2**30))
-            at += max(got, 0)
+def _measure(names: Array, starts: Array, sizes: Array) -> None:
+    """Each file's size, or -1. `names` starts with the folder that the others are relative to."""
+    folder = _openat(-1, address_of(names), _SEARCH)
+    for index in range(len(starts)):
+        file = _openat(folder, address_of(names) + starts[index], _READ)
+        is_readable = _read(file, address_of(sizes), 0) == 0  # A folder is not, though it has an end.
+        sizes[index] = _lseek(file, 0, os.SEEK_END) if is_readable else -1
         _close(file)
-        if got:
-            break
-        index += 1
-        bounds[index] = at
     _close(folder)
-    return index, got > 0
+
+
+@compiled
+def _read_files(names: Array, starts: Array, data: Array, bounds: Array, stale: Array) -> None:
+    """Read each file to between its `bounds`, and note whether it failed to fit them exactly."""
+    folder = _openat(-1, address_of(names), _SEARCH)
+    for index in range(len(starts)):
+        file = _openat(folder, address_of(names) + starts[index], _READ)
+        at, end, got = bounds[index], bounds[index + 1], 1
+        while got > 0 and at < end:
+            got = _read(file, address_of(data) + at, min(end - at, 2**30))
+            at += max(got, 0)
+        stale[index] = at < end or _read(file, address_of(stale) + index, 1) != 0
+        _close(file)
+    _close(folder)
 
 
 @compiled
 def _advise(names: Array, starts: Array) -> None:
     folder = _openat(-1, address_of(names), _SEARCH)
     for start in starts:
-        file = _openat(folder, address_of(names) + start, _READ | os.O_NONBLOCK)
+        file = _openat(folder, address_of(names) + start, _READ)
         _fadvise(file, 0, 0, _WILL_NEED)
         _close(file)
     _close(folder)
@@ -72,12 +79,15 @@ class FileDataset:
         if len(labels) != len(names):
             raise ArgumentError(f"there are {len(labels)} labels for {len(names)} files")
         self._root, self._allocate = os.path.abspath(root), allocate
-        self._names = np.frombuffer(os.fsencode("\0".join([self._root, *map(os.fspath, names), ""])), np.uint8)
+        self._names = np.frombuffer(
+            os.fsencode("\0".join([self._root, *(os.fspath(name) for name in names), ""])), np.uint8
+        )
         self._starts = np.flatnonzero(self._names == 0) + 1
         if len(self._starts) != len(names) + 1:
             raise DataError(f"the file name {next(name for name in names if chr(0) in str(name))!r} has a zero byte")
         self.labels = Labels.named(labels, self.describe)
-        self._usual_size = 2**17
+        self._sizes = np.full(len(names), -1)
+        self.share: Share = alone  # A pipeline lends its threads here.
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -96,18 +106,29 @@ class FileDataset:
         if _WILL_NEED is not None:
             _advise(self._names, self._starts[records])
 
+    def _bounds(self, records: Array) -> Array:
+        """Knowing the sizes first lets several threads fill one array with no gaps."""
+        if len(unknown := records[self._sizes[records] < 0]):
+            _measure(self._names, self._starts[unknown], sizes := np.empty(len(unknown), np.int64))
+            self._sizes[unknown] = sizes
+
+        def cause(sample: int) -> str:
+            return f"the file {'cannot be read' if os.path.exists(self._path(records[sample])) else 'does not exist'}"
+
+        require((sizes := self._sizes[records]) >= 0, cause, DataError)
+        return bounds_of(sizes)
+
     def read(self, records: Array) -> list[Samples]:
-        count, starts = len(records), self._starts[records]
-        data, bounds, done = self._allocate(count * self._usual_size * 3 // 2 + 1), np.zeros(count + 1, np.int64), 0
-        while True:
-            done, full = _read_files(self._names, starts, data, bounds, done)
-            if done == count:
-                break
-            path = self._path(records[done])
-            if not full or not os.path.isfile(path):
-                cause = "cannot be read" if os.path.exists(path) else "does not exist"
-                raise SampleError(done, f"the file {cause}")
-            data, previous = self._allocate(2 * len(data) + os.path.getsize(path)), data
-            data[: bounds[done]] = previous[: bounds[done]]
-        self._usual_size = int(bounds[-1]) // max(count, 1) + 1
-        return [Samples(data[: bounds[-1]], bounds[:-1], np.diff(bounds)[:, None]), self.labels.take(records)]
+        starts, stale = self._starts[records], np.empty(len(records), np.uint8)
+
+        def fill(first: int, last: int) -> None:
+            _read_files(self._names, starts[first:last], data, bounds[first:], stale[first:last])
+
+        for _ in range(3):  # A file may have changed since it was measured.
+            bounds = self._bounds(records)
+            data = self._allocate(int(bounds[-1]))
+            self.share(fill, bounds + _FILE_COST * np.arange(len(bounds)))
+            if not stale.any():
+                return [Samples(data, bounds[:-1], np.diff(bounds)[:, None]), self.labels.take(records)]
+            self._sizes[records[stale > 0]] = -1
+        raise SampleError(int(stale.argmax()), "the file cannot be read, or keeps changing its size")

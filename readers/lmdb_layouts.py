@@ -139,7 +139,7 @@ class _Pickled(LmdbDataset):
         if not kinds:
             raise DataError(f"{first}, in {self.describe(0)}")
         self._kind = max(kinds, key=kinds.count)
-        values = [label.values for label, _ in labels if label.values.size] or [np.int32([0])]
+        values = [label.values for label, _ in labels if label.values.size] or [np.zeros(1, np.int32)]
         is_text = all(is_text for _, is_text in labels)
         if self._dtype is None:
             self._dtype = np.dtype(np.uint8) if is_text else Labels.of(np.concatenate(values)).values.dtype

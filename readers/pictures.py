@@ -70,7 +70,7 @@ class Headers:
             self._read_pngs(samples[is_png], upright)
 
     def _read_pngs(self, samples: Array, upright: bool) -> None:
-        own = png_header.parse(self.files.data, self.files.offsets[samples], self.files.shapes[samples, 0])
+        own = png_header.parse(self.files, samples)
         for row in np.flatnonzero(own[:, png_header.FORM] != png_header.WHOLE).tolist():
             is_cut = own[row, png_header.FORM] == png_header.CUT_SHORT
             raise SampleError(int(samples[row]), cut_short("PNG") if is_cut else "the PNG's header is damaged")

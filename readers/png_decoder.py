@@ -50,7 +50,7 @@ def _unfilter(kind: int, row: Any, above: Any, size: int, pixel: int) -> None:
         for at in range(size):
             row[at] += (row[at - pixel] if at >= pixel else 0) + np.int64(above[at]) >> 1
     elif kind == _PAETH and pixel == 3:  # The usual case keeps its neighbours in registers.
-        red = green = blue = a = b = c = 0
+        red = green = blue = a = b = c = np.int64(0)
         for at in range(0, size, 3):
             x, y, z = np.int64(above[at]), np.int64(above[at + 1]), np.int64(above[at + 2])
             red = row[at] + _paeth(red, x, a) & 255

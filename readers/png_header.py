@@ -4,6 +4,7 @@ import numpy as np
 
 from headrace.compiling import compiled, inlined, read_only
 from headrace.readers.jpeg_header import exif_orientation, number_at
+from headrace.readers.samples import Samples
 from headrace.types import Array
 
 # Columns of a header. Places in the record are byte offsets of chunks.
@@ -35,7 +36,7 @@ def _describe(body: Array, header: Array) -> bool:
     header[SAMPLES] = _SAMPLES[colour] if colour < len(_SAMPLES) else 0
     header[ROW_BYTES] = header[WIDTH] * header[SAMPLES] * depth + 7 >> 3
     fits = depth & depth - 1 == 0 and (1 if header[SAMPLES] == 1 else 8) <= depth <= (8 if colour == 3 else 16)
-    return fits and min(header[WIDTH], header[HEIGHT], header[SAMPLES]) > 0 and body[10] == body[11] == 0
+    return bool(fits and min(header[WIDTH], header[HEIGHT], header[SAMPLES]) > 0 and body[10] == body[11] == 0)
 
 
 @inlined
@@ -65,16 +66,16 @@ def _parse_one(record: Array, header: Array) -> int:
 
 
 @compiled
-def _parse(data: Array, offsets: Array, lengths: Array, headers: Array) -> None:
-    for index in range(len(offsets)):
-        headers[index, FORM] = _parse_one(data[offsets[index] : offsets[index] + lengths[index]], headers[index])
+def _parse(data: Array, starts: Array, ends: Array, headers: Array) -> None:
+    for row, header in enumerate(headers):
+        header[ORIENTATION] = 1
+        header[FORM] = _parse_one(data[starts[row] : ends[row]], header)
 
 
-def parse(data: Array, offsets: Array, lengths: Array) -> Array:
-    """A header for each record, which must start with PNG's signature."""
-    headers = np.zeros((len(offsets), COLUMNS), np.int64)
-    headers[:, ORIENTATION] = 1
-    _parse(read_only(data), offsets, lengths, headers)
+def parse(files: Samples, samples: Array) -> Array:
+    """A header for each of the samples, which must start with PNG's signature."""
+    starts, headers = files.offsets[samples], np.zeros((len(samples), COLUMNS), np.int64)
+    _parse(read_only(files.data), starts, starts + files.shapes[samples, 0], headers)
     return headers
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from headrace.errors import ArgumentError, DataError
+from headrace.errors import ArgumentError, DataError, SampleError
+from headrace.readers.files import FileDataset
 from tests.support import assert_close, assert_like_dali, build, samples
 
 NAMES = ["b/x.jpg", "b/Y.PNG", "a/é 1.jpg", "Z/3.jpeg", "a/0.bmp"]
@@ -131,3 +132,18 @@ def test_a_batch_that_is_kept_is_not_overwritten(root):
     pipe = build(lambda fn, _: fn.readers.file(file_root=root, files=NAMES)[0], batch_size=3)
     batches = [pipe.run()[0] for _ in range(10)]
     assert [sample.tobytes().decode() for batch in batches for sample in samples(batch)] == NAMES * 6
+
+
+def test_a_file_that_changes_between_epochs_is_read_as_it_is_now(tmp_path):
+    dataset = FileDataset(tmp_path, ["a", "b"], [0, 1])
+    (tmp_path / "b").write_bytes(b"other")
+    for content in (b"abc", b"longer\0", b"", b"\0"):
+        (tmp_path / "a").write_bytes(content)
+        dataset.read_ahead(np.arange(2))
+        assert [sample.tobytes() for sample in map(dataset.read(np.arange(2))[0].__getitem__, range(2))] == [
+            content,
+            b"other",
+        ]
+    (tmp_path / "b").unlink()
+    with pytest.raises(SampleError, match="does not exist"):
+        dataset.read(np.arange(2))

@@ -11,6 +11,8 @@ from PIL import Image, ImageOps
 
 from headrace import types
 from headrace.errors import DamageWarning, DataError, SampleError
+from headrace.pipeline import pipeline
+from headrace.pipeline.devices import InterpretedDevice
 from headrace.readers import png_decoder
 from headrace.readers.pictures import Pictures
 from headrace.readers.samples import Samples
@@ -27,13 +29,10 @@ from tests.support import (
     samples,
     shared,
 )
+from tests.test_decoders import decode
 
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
 FORMS = [(0, 1), (0, 2), (0, 4), (3, 1), (3, 2), (3, 4), (3, 8), *((c, d) for c in (0, 2, 4, 6) for d in (8, 16))]
-
-
-def decode(files, device="cpu", **arguments):
-    return run(lambda fn, _, x: fn.decoders.image(x, device=device, **arguments), as_bytes(files))
 
 
 def chunk(kind, body):
@@ -145,6 +144,17 @@ def test_types_and_ycbcr_match_dali(jpegs, dtype, tolerance):
 def test_ycbcr_is_the_same_on_both_devices(decoder_device):
     files = [encode(picture(3, 4), "PNG")]
     assert_close(decode(files, decoder_device, output_type=types.YCbCr), decode(files, output_type=types.YCbCr), 1)
+
+
+@pytest.mark.skipif(INTERPRETED, reason="Triton cannot compile and interpret in one process")
+def test_ycbcr_compiles_without_spills(monkeypatch):
+    from headrace.kernels import offline
+
+    monkeypatch.setattr(pipeline, "choose_device", lambda *_: InterpretedDevice())
+    graph = lambda fn, _, x: fn.decoders.image(x, device="mixed", output_type=types.YCbCr, dtype=types.UINT16)
+    with offline.compiling_for(90) as kernels:
+        build(graph, as_bytes([deep_png(np.zeros((2, 2, 3)))])).run()
+    assert {(usage.spills, usage.stack) for usage in map(offline.usage, kernels)} == {(0, 0)}
 
 
 def test_peeking_matches_dali(jpegs):

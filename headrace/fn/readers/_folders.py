@@ -1,8 +1,8 @@
 """The reader of one file for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -59,9 +59,15 @@ def file(
         found = find()
         return FileDataset(found.root, found.names, found.labels, HostPool().allocate)
 
-    definition = reader_definition(open_dataset, arguments, 2)
+    return files_definition(open_dataset, arguments, 2)
+
+
+def files_definition(open_dataset: Callable[[], FileDataset], arguments: Any, count: int) -> Definition:
+    """Like `reader_definition`, for a data set whose first output is the bytes of its files."""
+    definition = reader_definition(open_dataset, arguments, count)
 
     def plan(call: Call) -> Any:
+        cast(FileDataset, call.selection.records[call.operator][0]).share = call.share
         outputs = definition.plan(call)
         outputs[0].exclusive = True  # The bytes were read for this batch alone, so the user can have them with no copy.
         return outputs
