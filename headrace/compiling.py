@@ -28,7 +28,10 @@ def compiled(function: Callable[..., Any], nogil: bool = True) -> Any:
     # Numba notices edits to a function's own file only, so its cache entry is named after its neighbours too.
     function.__qualname__ += f"_{_checksum(Path(function.__code__.co_filename).parent):08x}"
     function.__qualname__ += "_checked" if numba.config.BOUNDSCHECK else ""
-    dispatcher = numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+    return cached(numba.njit(nogil=nogil, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function))
+
+
+def cached(dispatcher: Any) -> Any:
     with contextlib.suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
         dispatcher.enable_caching()
     store = dispatcher._cache
@@ -51,9 +54,14 @@ def _forgiving(access: Callable[..., Any]) -> Callable[..., Any]:
     return attempt
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def apart(function: Callable[..., Any]) -> Any:
+    """Like `inlined`, for a large function or a hot loop that is better compiled once, by itself."""
+    return inlined(function, always=False)
+
+
+def inlined(function: Callable[..., Any], always: bool = True) -> Any:
     """Compile a function into each of its `compiled` callers."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True, "_nrt": False}
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": always, "_nrt": False}
     dispatcher = numba.njit(error_model="numpy", **options)(function)
     # Numba would compile it again for each constant that it is called with. Inlining propagates those anyway.
     template = dispatcher.get_call_template
@@ -88,6 +96,31 @@ def address_of(_: Any, array: Any) -> Any:
         return builder.ptrtoint(data, context.get_value_type(numba.int64))
 
     return numba.int64(array), generate
+
+
+@intrinsic
+def unlikely(_: Any, condition: Any) -> Any:
+    """Keeps a rare path, and its need for registers, out of a hot loop."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        return builder.call(
+            builder.module.declare_intrinsic("llvm.expect", [cgutils.bool_t], kind), [values[0], cgutils.false_bit]
+        )
+
+    return numba.boolean(numba.boolean), generate
+
+
+@intrinsic
+def either(_: Any, condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second`, with no jump, for a condition that the processor cannot foresee."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        chosen = builder.select(*values)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return first(numba.boolean, first, first), generate
 
 
 @intrinsic

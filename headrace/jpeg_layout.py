@@ -1,4 +1,4 @@
-"""What the host and the GPU's JPEG decoder agree on: verdicts, Huffman tables, and the rows for pictures and lanes."""
+"""What the parts of the JPEG decoders agree on: verdicts, Huffman tables, and the rows for pictures and lanes."""
 
 # Verdicts on a scan. A record is UNUSUAL if it may be sound, but its index is of no use. From SURPLUS on it is damaged.
 UNKNOWN, SOUND, UNUSUAL, SURPLUS, ENDS_EARLY, BAD_CODE, BAD_RESTART = range(7)
@@ -43,3 +43,12 @@ BLOCK, DC = 6, 7  # that block's number in the picture, and three DC values; whi
 WALKED = 10  # the ENTRY that its successor's columns follow from, or -1
 PREDECESSORS = 11  # the lanes back to one whose seek point the host knew
 LANE_COLUMNS = 12
+
+# Diagonals alternate in direction. A place is 8 times the column, plus the row.
+ZIGZAG = sorted(range(64), key=lambda at: (sum(divmod(at, 8)), divmod(at, 8)[sum(divmod(at, 8)) % 2]))
+
+# The CPU decodes SLOTS lanes at once, a CHUNK of blocks at a time. Its tokens are 16-bit [zigzag place][slot][block],
+# so that a vector holds one place of many blocks. A token is an action, and PASSED further on, its symbol's last bits.
+SLOTS, CHUNK = 4, 32
+PASSED = 128 * SLOTS * CHUNK + 1024
+INVERSE_DCT, SMOOTH_ROWS, SMOOTH_PAIRS, TO_RGB, TO_GREY, INTERLEAVE, COPY = range(7)  # its loops over blocks and pixels

@@ -1,7 +1,8 @@
-"""From a JPEG's coefficients to its pixels in Triton, with libjpeg-turbo's integer arithmetic, bit for bit."""
+"""From a JPEG's coefficients to its pixels in Triton."""
 
 from headrace import jpeg_layout as layout
 from headrace.kernels.gpu import place
+from headrace.kernels.jpeg_maths import clamp, smoothing_bias, to_grey, to_rgb, transform
 from headrace.kernels.language import constants, jit, tl
 from headrace.kernels.table import load_int
 
@@ -15,7 +16,6 @@ PLANES, PLANE_COLUMNS, SPAN, RATIO, IS_SMOOTH, LAST, AXIS_COLUMNS, YCBCR, RGB = 
 
 @jit
 def _transform_rows(blocks: tl.tensor, BLOCKS: tl.constexpr, SHIFT: tl.constexpr) -> tl.tensor:
-    """The 8-point inverse DCT of Loeffler, Ligtenberg and Moschytz, with 13-bit constants, along the last axis."""
     even, odd = tl.split(tl.reshape(blocks, [BLOCKS, 8, 2, 2, 2]))
     in04, in26 = tl.split(even)
     in15, in37 = tl.split(odd)
@@ -24,25 +24,10 @@ def _transform_rows(blocks: tl.tensor, BLOCKS: tl.constexpr, SHIFT: tl.constexpr
     in1, in5 = tl.split(in15)
     in3, in7 = tl.split(in37)
 
-    in0 = (in0 << 13) + (1 << SHIFT - 1)  # Every output takes its rounding from here.
-    total, difference, turn = in0 + (in4 << 13), in0 - (in4 << 13), (in2 + in6) * 4433
-    outer, inner = turn + in2 * 6270, turn - in6 * 15137
-    even0, even1, even2, even3 = total + outer, difference + inner, difference - inner, total - outer
-
-    shared = (in1 + in3 + in5 + in7) * 9633
-    mix17, mix35 = (in1 + in7) * -7373, (in3 + in5) * -20995
-    mix37, mix15 = shared - (in3 + in7) * 16069, shared - (in1 + in5) * 3196
-    odd0, odd1 = in1 * 12299 + mix17 + mix15, in3 * 25172 + mix35 + mix37
-    odd2, odd3 = in5 * 16819 + mix35 + mix15, in7 * 2446 + mix17 + mix37
-
-    even = tl.join(tl.join(even0 + odd0, even3 - odd3), tl.join(even2 + odd2, even1 - odd1))
-    odd = tl.join(tl.join(even1 + odd1, even2 - odd2), tl.join(even3 + odd3, even0 - odd0))
+    out = transform(in0, in1, in2, in3, in4, in5, in6, in7, SHIFT)
+    even = tl.join(tl.join(out[0], out[4]), tl.join(out[2], out[6]))
+    odd = tl.join(tl.join(out[1], out[5]), tl.join(out[3], out[7]))
     return tl.reshape(tl.join(even, odd), [BLOCKS, 8, 8]) >> SHIFT
-
-
-@jit
-def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    return tl.minimum(tl.maximum(value, low), high)
 
 
 @jit
@@ -50,8 +35,8 @@ def inverse_dct(coefficients: tl.tensor, samples: tl.tensor, BLOCKS: tl.constexp
     """Blocks of int16, column first, to blocks of bytes: 128 bytes read and 64 written for each, all in order."""
     at = tl.program_id(0).to(tl.int64) * (BLOCKS * 64) + tl.arange(0, BLOCKS * 64)
     columns = _transform_rows(tl.reshape(tl.load(coefficients + at), [BLOCKS, 8, 8]).to(tl.int32), BLOCKS, 11)
-    rows = _transform_rows(tl.permute(_clamp(columns, -32768, 32767).to(tl.int16), [0, 2, 1]).to(tl.int32), BLOCKS, 18)
-    tl.store(samples + at, tl.reshape(_clamp(rows + 128, 0, 255).to(tl.uint8), [BLOCKS * 64]))
+    rows = _transform_rows(tl.permute(clamp(columns, -32768, 32767).to(tl.int16), [0, 2, 1]).to(tl.int32), BLOCKS, 18)
+    tl.store(samples + at, tl.reshape(clamp(rows + 128, 0, 255).to(tl.uint8), [BLOCKS * 64]))
 
 
 @jit
@@ -71,7 +56,7 @@ def _offset(
 
 @jit
 def _neighbour(sample: tl.tensor, pixel: tl.tensor, axis: tl.tensor) -> tl.tensor:
-    return _clamp(sample + (2 * (pixel & 1) - 1) * load_int(axis + IS_SMOOTH), 0, load_int(axis + LAST))
+    return clamp(sample + (2 * (pixel & 1) - 1) * load_int(axis + IS_SMOOTH), 0, load_int(axis + LAST))
 
 
 @jit
@@ -94,9 +79,7 @@ def _component(
         value = 3 * value + tl.load(samples + (far_row + column), mask=live, other=0)
         far = 3 * tl.load(samples + (row + far_column), mask=live, other=0).to(tl.int32)
         far += tl.load(samples + (far_row + far_column), mask=live, other=0)
-        # libjpeg-turbo alternates its rounding from one pixel to the next.
-        bias = tl.where((smooth_y & smooth_x) != 0, 8 - (x & 1), 4 + 4 * (tl.where(smooth_x != 0, x, y) & 1))
-        value = 3 * value + far + bias >> 4
+        value = 3 * value + far + smoothing_bias(smooth_y, smooth_x, y, x) >> 4
     return value
 
 
@@ -118,12 +101,9 @@ def colour(
     if (colours == RGB) | ((colours == YCBCR) & (CHANNELS == 3)):
         green, blue = _component(samples, picture, y, x, live, 1), _component(samples, picture, y, x, live, 2)
         if CHANNELS == 1:
-            red = 19595 * red + 38470 * green + 7471 * blue + 32768 >> 16
+            red = to_grey(red, green, blue)
         elif colours == YCBCR:
-            luma, cb, cr = (red << 16) + 32768, green - 128, blue - 128
-            red = _clamp(luma + 91881 * cr >> 16, 0, 255)
-            green = _clamp(luma - 22554 * cb - 46802 * cr >> 16, 0, 255)
-            blue = _clamp(luma + 116130 * cb >> 16, 0, 255)
+            red, green, blue = to_rgb(red, green, blue)
     tl.store(out, red.to(tl.uint8), mask=live)
     if CHANNELS == 3:
         tl.store(out + 1, green.to(tl.uint8), mask=live)

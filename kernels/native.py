@@ -1,17 +1,21 @@
 """Compiles a trace for the CPU, as LLVM instructions inside a Numba function.
 
-That takes a few hundredths of a second, so nothing is cached on disk.
+That takes a few hundredths of a second, so only the few large loops that every pipeline shares are kept on disk.
 """
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from types import FunctionType
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from headrace.compiling import cached
 from headrace.kernels.expression import argument, dtype, int1, int8, int64, pointer, tensor
 from headrace.kernels.guards import Section, sections
 from headrace.kernels.trace import Line, Trace
@@ -107,7 +111,10 @@ def _emit_loops(builder: Any, trace: Trace, count: Any, arguments: Sequence[Any]
 
 
 def compile_loop(
-    body: Callable[..., Sequence[tensor]], arguments: Sequence[dtype | None], most: int | None = None
+    body: Callable[..., Sequence[tensor]],
+    arguments: Sequence[dtype | None],
+    most: int | None = None,
+    keep: bool = False,
 ) -> Any:
     """Compile a loop, for `index` in `range(count)`, of the stores that `body(index, *arguments)` returns.
 
@@ -119,11 +126,11 @@ def compile_loop(
     """
     values = [argument(str(place), element or int64) for place, element in enumerate([None, *arguments])]
     given = (pointer(value) if element else value for value, element in zip(values, [None, *arguments]))
-    return _compiled(Trace.of(body(*given)), tuple(arguments), most)
+    return _compiled(Trace.of(body(*given)), tuple(arguments), most, keep)
 
 
 @cache
-def _compiled(trace: Trace, arguments: tuple[dtype | None, ...], most: int | None) -> Any:
+def _compiled(trace: Trace, arguments: tuple[dtype | None, ...], most: int | None, keep: bool) -> Any:
     kinds = [_WORD if element is None else _type(element).as_pointer() for element in arguments]
 
     def define(module: Any) -> Any:
@@ -146,4 +153,13 @@ def _compiled(trace: Trace, arguments: tuple[dtype | None, ...], most: int | Non
 
     signature = numba.int32(numba.int64, numba.int64)
     run = intrinsic(lambda _, words, count: (signature, generate))
-    return numba.cfunc(signature)(lambda words, count: run(words, count))
+    function = FunctionType(_call.__code__, {"run": run, "__name__": __name__})
+    if keep:
+        function.__qualname__ = f"loop_{zlib.crc32(repr((trace, arguments, most)).encode()):08x}"
+    callback = CFunc(function, (signature.args, signature.return_type), {}, {})
+    (cached(callback) if keep else callback).compile()
+    return callback
+
+
+def _call(words: int, count: int) -> int:
+    return run(words, count)  # type: ignore[name-defined]  # noqa: F821

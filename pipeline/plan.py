@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import SampleError
-from headrace.kernels import routines, table
+from headrace.kernels import jpeg_loops, routines, table
 from headrace.kernels.program import Program
 from headrace.pipeline.buffers import Buffer, Placement
 from headrace.pipeline.fusion import Fusion, Load
@@ -46,7 +46,8 @@ class Decode:
         """Decode some samples. `surface` starts at element `origin` of the buffer."""
         try:
             with ledger.working("decode"):
-                ledger.decoded.extend(self.regions.decode(samples, surface, self.out.bounds - origin).items())
+                counts = self.regions.decode(samples, surface, self.out.bounds - origin, jpeg_loops.loops)
+                ledger.decoded.extend(counts.items())
         except SampleError as error:
             raise self.value.blame(error) from error.__cause__
 

@@ -2,6 +2,7 @@
 
 import enum
 from collections import Counter
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ from headrace.errors import SampleError
 from headrace.readers import jpeg_header, nvimgcodec, pillow_decoder, png_decoder, png_header
 from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION
 from headrace.readers.jpeg_lanes import Scans
-from headrace.readers.nvimgcodec import BOTTOM, LEFT, LENGTH, RIGHT, SOURCE, TOP
+from headrace.readers.nvimgcodec import BOTTOM, LEFT, RIGHT, TOP
 from headrace.readers.pictures import Pictures, cut_short
 from headrace.readers.samples import Share, bounds_of
 from headrace.readers.seeking import CropSeeker, Visits
@@ -93,21 +94,27 @@ class Regions:
         self._by_triton, self.by_libraries = np.flatnonzero(by_triton), np.flatnonzero(~by_triton)
         if seekable.any():
             region = self._start, self._end
-            self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits, used=route is not Route.NVJPEG)
+            self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits)
 
     def scans(self, offsets: Array, group: int, lane_bytes: int, share: Share) -> Scans | None:
         """What the Triton decoder needs, if it has any samples. Sample `i` will go to `offsets[i]`."""
         if not (self.seeker and len(self._by_triton)):
             return None
         self.seeker.prepare_lanes(self._by_triton, share)
-        windows = np.column_stack([self._end - self._start, offsets[:-1], self._start - self.seeker.corners])
+        windows = self._windows(self.seeker, offsets[:-1])
         return Scans(self.seeker.entries, self._by_triton, self.seeker.boxes, windows, group, lane_bytes)
 
-    def decode(self, samples: Array, surface: Surface, offsets: Array) -> dict[str, int]:
-        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path."""
+    def _windows(self, seeker: CropSeeker, places: Array) -> Array:
+        return np.concatenate([self._end - self._start, places[:, None], self._start - seeker.corners], axis=1)
+
+    def decode(self, samples: Array, surface: Surface, offsets: Array, loops: Callable[[], Array]) -> dict[str, int]:
+        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path.
+
+        `loops` gives those of the CPU's JPEG decoder.
+        """
         pictures, places = self._pictures, offsets[:-1] * self._pictures.dtype.itemsize
         is_jpeg = pictures.headers[samples, FORM] != jpeg_header.NOT_JPEG
-        counts = Counter(self._jpegs(samples[is_jpeg], surface, places) if is_jpeg.any() else {})
+        counts = Counter(self._jpegs(samples[is_jpeg], surface, places, loops) if is_jpeg.any() else {})
         if pictures.pngs is not None and len(pngs := samples[pictures.pngs[samples, png_header.DEPTH] > 0]):
             self._pngs(pngs, pictures.pngs[pngs], surface, places)
             counts["libdeflate"] = len(pngs)
@@ -138,31 +145,32 @@ class Regions:
             for first, last in pairwise([0, *(np.flatnonzero(np.diff(samples) > 1) + 1).tolist(), len(samples)]):
                 surface.write(int(places[samples[first]]), staged[bounds[first] : bounds[last]])
 
-    def _jpegs(self, samples: Array, surface: Surface, places: Array) -> dict[str, int]:
+    def _jpegs(self, samples: Array, surface: Surface, places: Array, loops: Callable[[], Array]) -> Counter[str]:
+        pictures, counts, seeker = self._pictures, Counter[str](), self.seeker
+        if seeker and self._route is Route.CPU and pictures.dtype.itemsize == 1:
+            walkable = seeker.entries.walkable[samples]
+            if len(own := samples[walkable]):
+                windows = self._windows(seeker, surface.address + places)
+                left, counts["seek index"] = seeker.decode(own, windows, pictures.channels, loops())
+                counts["Numba"] = len(own) - len(left) - counts["seek index"]
+                samples = np.concatenate([samples[~walkable], left])
+        elif seeker:
+            seeker.vet(samples)
+        return counts + self._by_libraries(samples, surface, places) if len(samples) else counts
+
+    def _by_libraries(self, samples: Array, surface: Surface, places: Array) -> Counter[str]:
         pictures, files = self._pictures, self._pictures.files
         sources = files.data.ctypes.data + files.offsets
         columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + places
-        jobs = np.column_stack([column[samples] for column in columns])
-        by_library = pictures.headers[samples, FORM] == jpeg_header.COMMON
-        spliced: dict[int, int] = {}
-        if splices := self.seeker and self.seeker.splice(samples):
-            rows, small = np.searchsorted(samples, splices.samples), splices.files
-            jobs[rows, SOURCE], jobs[rows, LENGTH] = small.data.ctypes.data + small.offsets, small.shapes[:, 0]
-            jobs[rows, nvimgcodec.HEIGHT : nvimgcodec.WIDTH + 1] = splices.sizes
-            jobs[rows, TOP : RIGHT + 1] -= np.tile(splices.corners, 2)
-            by_library[rows] = pictures.headers[splices.samples, jpeg_header.IS_RGB] == 0
-            spliced = {row: index for index, row in enumerate(rows.tolist())}
-        by_library &= nvimgcodec.is_installed() and pictures.dtype.itemsize == 1
-        channels = pictures.channels[samples]
-        for count in set(channels[by_library].tolist()):  # Where the library fails, Pillow manages or says why.
-            alike = by_library & (channels == count)
-            by_library[alike] = nvimgcodec.decode(jobs[alike], count, surface.device_id, surface.stream)
-        for row in np.flatnonzero(~by_library).tolist():
-            sample = int(samples[row])
-            file = small[spliced[row]] if row in spliced else files[sample]
-            surface.write(int(places[sample]), self._by_pillow(file, sample, jobs[row]).view(np.uint8))
-        whole = np.count_nonzero(by_library) - (np.count_nonzero(by_library[rows]) if spliced else 0)
-        return {"seek index": len(spliced), "nvImageCodec": int(whole), "Pillow": int(len(jobs) - len(spliced) - whole)}
+        jobs, channels = np.column_stack([column[samples] for column in columns]), pictures.channels[samples]
+        done = pictures.headers[samples, FORM] == jpeg_header.COMMON
+        done &= nvimgcodec.is_installed() and pictures.dtype.itemsize == 1
+        for count in set(channels[done].tolist()):  # Where the library fails, Pillow manages or says why.
+            alike = done & (channels == count)
+            done[alike] = nvimgcodec.decode(jobs[alike], count, surface.device_id, surface.stream)
+        for sample, job in zip(samples[~done].tolist(), jobs[~done]):
+            surface.write(int(places[sample]), self._by_pillow(files[sample], sample, job).view(np.uint8))
+        return Counter({"nvImageCodec": int(done.sum()), "Pillow": int((~done).sum())})
 
     def _by_pillow(self, file: Array, sample: int, job: Array) -> Array:
         header, size = self._pictures.headers[sample], job[nvimgcodec.HEIGHT : nvimgcodec.WIDTH + 1]

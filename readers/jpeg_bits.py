@@ -1,4 +1,4 @@
-"""Walks a JPEG's coded data without decoding it: all that is kept is the position and the DC values.
+"""Prepares a JPEG's coded data for either decoder: its Huffman tables, and its bytes with no stuffing.
 
 The bytes are untrusted and nothing checks bounds at run time, so each function says what keeps its accesses in range.
 """
@@ -23,21 +23,11 @@ from headrace.jpeg_layout import (
     TABLE_SIZE,
 )
 from headrace.readers import jpeg_header
-from headrace.readers.jpeg_header import BLOCKS, COMPONENTS, HUFFMAN, SCAN_HEADER, TABLE_PAIRS
-from headrace.readers.words import RUN, copy_until_ff, load_word
+from headrace.readers.jpeg_header import HUFFMAN, SCAN_HEADER, TABLE_PAIRS
+from headrace.readers.words import RUN, copy_until_ff
 from headrace.types import Array
 
-# A buffer of coded bits needs this many bytes after them. A block is at most 64 symbols of 31 bits, and the position
-# is checked only between blocks.
-SLACK = 288
-
 _SECOND_LEVEL, _REST = 1 << LOOKAHEAD, 16 - LOOKAHEAD
-_BAD_CODE = 1 << 20  # as a step along the block, it ends the loop like any other
-
-
-def new_tables() -> Array:
-    """Room for a picture's Huffman tables, end to end: DC then AC, for each pair."""
-    return np.empty(6 * TABLE_SIZE, np.uint16)
 
 
 @cache
@@ -116,57 +106,6 @@ def load_tables(record: Array, header: Array, standard: tuple[Array, Array], tab
         if not exists or not _load_table(source, row & 1, tables[row * TABLE_SIZE : (row + 1) * TABLE_SIZE]):
             return False
     return True
-
-
-@inlined
-def peek(bits: Array, at: int) -> Any:
-    """The bits from `at` on, first in the highest place. At least 57 of them are real."""
-    return load_word(bits, at >> 3) << np.uint64(at & 7)
-
-
-@inlined
-def _look_up(table: Array, word: Any) -> int:
-    action: Any = np.int64(table[word >> np.uint64(64 - LOOKAHEAD)])
-    if action & 31:
-        return action
-    place = (np.int64(word >> np.uint64(48)) & (1 << _REST) - 1) >> _REST - (action >> LINK_BITS_SHIFT & 7)
-    action = np.int64(table[_SECOND_LEVEL + 2 * (action >> LINK_OFFSET_SHIFT) + place])
-    return _BAD_CODE << STEP_SHIFT if action == INVALID else action
-
-
-@inlined
-def skip_block(bits: Array, at: int, header: Array, tables: Array, component: int) -> tuple[int, int, int]:
-    """The DC difference, the position after it, and the position after the block, or -1 after a bad code."""
-    word, first = peek(bits, at), 2 * TABLE_SIZE * min(component, header[TABLE_PAIRS] - 1)
-    action, table = _look_up(tables[first:], word), tables[first + TABLE_SIZE :]
-    used, size = action & 63, action >> SIZE_SHIFT & 15
-    if not used:
-        return 0, at, -1
-    difference = np.int64(word >> np.uint64(64 - used)) & (1 << size) - 1
-    if difference < (1 << size) >> 1:
-        difference -= (1 << size) - 1
-    middle = at = at + used
-    word, place = word << np.uint64(used), 1
-    while place < 64:
-        action = _look_up(table, word)
-        # Loading from the old position lets the load overlap the look-up. It leaves at least 26 real bits.
-        word = peek(bits, at) << np.uint64(action & 63)
-        at += action & 63
-        place += action >> STEP_SHIFT
-    return difference, middle, at if place < _BAD_CODE else -1
-
-
-@inlined
-def skip_mcus(bits: Array, at: int, end: int, count: int, header: Array, tables: Array, dc: Array) -> int:
-    """The position after `count` MCUs, with `dc` updated. It is -1 after a bad code, and past `end` if bits ran out."""
-    for _ in range(count):
-        for component in range(header[COMPONENTS]):
-            for _ in range(header[BLOCKS + component]):
-                if not 0 <= at <= end:
-                    return at
-                difference, _, at = skip_block(bits, at, header, tables, component)
-                dc[component] += difference
-    return at
 
 
 @inlined

@@ -117,7 +117,7 @@ def _parse_one(record: Array, header: Array) -> int:
         return NOT_JPEG
     at, transform, frame = 2, -1, record[:0]
     has_tables = has_exif = has_jfif = False
-    orderly = True  # A splice must not hide litter, a marker or a table that a decoder might refuse.
+    orderly = True  # Our decoders must not hide litter, a marker or a table that libjpeg might refuse.
     while at + 4 <= len(record):
         marker = record[at + 1]
         if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker <= SOI:

@@ -9,9 +9,8 @@ import numba
 import numpy as np
 
 from headrace.compiling import compiled, inlined, pointer, read_only
-from headrace.jpeg_layout import BAD_CODE, BAD_RESTART, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN, UNUSUAL
-from headrace.readers import jpeg_bits
-from headrace.readers.jpeg_bits import SLACK, after_restart, load_tables, marker_code, skip_mcus, unstuff
+from headrace.jpeg_layout import BAD_CODE, BAD_RESTART, ENDS_EARLY, SURPLUS, UNKNOWN
+from headrace.readers.jpeg_bits import after_restart, marker_code, unstuff
 from headrace.readers.jpeg_header import END, HAS_END, RESTART, SCAN, SEEKABLE, START, mcu_grid
 from headrace.readers.keys import absorb
 from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of
@@ -45,39 +44,17 @@ def read_point(point: int, header: Array, dc: Array) -> tuple[int, int]:
 
 
 @inlined
-def _walk(
-    record: Array, header: Array, mcus: int, stride: int, points: Array, bits: Array, tables: Array, dc: Array
-) -> int:
-    interval, at, verdict = header[RESTART] or mcus, header[SCAN], SOUND
-    size = bit = 0
-    bits, spare = bits[: len(bits) // 2], bits[len(bits) // 2 :]
+def _stuff(record: Array, header: Array, mcus: int, stride: int, points: Array, spare: Array) -> int:
+    """Make points that count unstuffed bits of their restart interval count in the file. Returns the scan's end."""
+    interval, at = header[RESTART] or mcus, header[SCAN]
     for first in range(0, mcus, interval):
-        if first:
-            at = after_restart(record, at, first // interval - 1)
-            if at < 0:
-                return -at
-        marker, size = unstuff(record, at, len(record), bits, 0, len(bits) - SLACK)
-        bits[size : size + 8] = 0  # What follows the end must not decide the verdict.
-        mcu, last, bit, passed = first, min(first + interval, mcus), 0, 0
-        dc[:] = 0
-        while mcu < last:
-            if mcu % stride == 0:
-                at, passed = unstuff(record, at, marker, spare, 0, (bit >> 3) - passed)[0], bit >> 3
-                points[mcu // stride] = ((at - header[SCAN]) << 3 | bit & 7) << 36
-                for component in range(3):
-                    points[mcu // stride] |= (dc[component] & 0xFFF) << 12 * component
-                    verdict = max(verdict, SOUND if -2048 <= dc[component] < 2048 else UNUSUAL)
-            count = min(stride - mcu % stride, last - mcu)
-            bit = skip_mcus(bits, bit, 8 * size, count, header, tables, dc)
-            if not 0 <= bit <= 8 * size:
-                return BAD_CODE if bit < 0 else ENDS_EARLY
-            mcu += count
-        for extra in bits[(bit >> 3) + 2 : size]:  # Some encoders pad, with a byte or with zeros.
-            verdict = SURPLUS if extra else verdict
-        at = marker
-    # With no end marker nothing may follow. An interrupted download can be filled with zeros, which are valid codes.
-    ends_here = size <= (bit >> 3) + 1 and marker_code(record, at) == len(record)
-    return verdict if header[HAS_END] or ends_here else ENDS_EARLY
+        at, passed = after_restart(record, at, first // interval - 1) if first else at, 0
+        for point in range(-(-first // stride), -(-min(first + interval, mcus) // stride)):
+            byte = points[point] >> 39 & MAX_LENGTH - 1
+            at, passed = unstuff(record, at, len(record), spare, 0, byte - passed)[0], byte
+            points[point] += at - header[SCAN] - byte << 39
+        at = unstuff(record, at, len(record), spare, 0, len(record))[0]
+    return at
 
 
 @inlined
@@ -90,25 +67,20 @@ def _file_hash(record: Array, header: Array) -> int:
     return hash_bytes(record[header[START] : header[END]], VERSION)
 
 
-@compiled
-def _build(
-    data: Array,
-    jobs: Array,
-    headers: Array,
-    words: Array,
-    standard: tuple[Array, Array],
-    bits: Array,
-    tables: Array,
-    dc: Array,
+@inlined
+def seal(
+    record: Array, header: Array, job: Array, entry: Array, verdict: int, is_walked: bool, is_padded: bool, spare: Array
 ) -> None:
-    for job in range(len(jobs)):
-        offset, length, start, end, mcus, stride = jobs[job]
-        record, header, entry = data[offset : offset + length], headers[job], words[start:end]
-        entry[:] = 0
-        entry[FILE_HASH], entry[VERDICT] = _file_hash(record, header), UNUSUAL
-        if load_tables(record, header, standard, tables):
-            entry[VERDICT] = _walk(record, header, mcus, stride, entry[HEAD:], bits, tables, dc)
-        entry[CHECKSUM] = _checksum(entry)
+    """Complete an entry whose points the decoder has found. `spare` must be `RUN` bytes longer than the record."""
+    if verdict > SURPLUS or not is_walked:
+        entry[HEAD:] = 0
+    else:
+        end = _stuff(record, header, job[4], job[5], entry[HEAD:], spare)
+        # With no end marker nothing may follow. A broken download can be filled with zeros, which are valid codes.
+        if not header[HAS_END] and (is_padded or marker_code(record, end) < len(record)):
+            verdict = ENDS_EARLY
+    entry[FILE_HASH], entry[VERDICT] = _file_hash(record, header), verdict
+    entry[CHECKSUM] = _checksum(entry)
 
 
 @compiled
@@ -157,7 +129,7 @@ class Entries:
     def __getitem__(self, sample: int) -> Array:
         return self.words[self.bounds[sample] : self.bounds[sample + 1]]
 
-    def verdicts(self, samples: Array) -> Array:
+    def verdicts(self, samples: Array | slice) -> Array:
         return self.words[self.bounds[samples] + VERDICT]
 
     def hashes(self, samples: Array) -> Array:
@@ -177,10 +149,3 @@ class Entries:
         """
         if len(samples):
             _fetch(self.data, self.jobs[samples], self.headers[samples], sources, self.words, self._checked)
-
-    def build(self, samples: Array) -> None:
-        """Index files, which must be seekable."""
-        if len(samples):
-            jobs, tables, dc = self.jobs[samples], jpeg_bits.new_tables(), np.zeros(3, np.int64)
-            bits = np.empty(2 * (jobs[:, 1].max() + SLACK), np.uint8)
-            _build(self.data, jobs, self.headers[samples], self.words, jpeg_bits.standard_tables(), bits, tables, dc)

@@ -1,7 +1,7 @@
-"""Lays out a batch of JPEGs for the GPU's decoder: each one's tables and coded bytes, cut into lanes.
+"""Lays out a batch of JPEGs for either decoder: each one's tables and coded bytes, cut into lanes.
 
 With an index, a lane is the stretch between two seek points, and only those that meet the box are copied. Without one,
-lanes start at fixed offsets, and the GPU finds their seek points. As in the splicer, nothing is trusted: every write is
+a GPU's lanes start at fixed offsets, and it finds their seek points. Nothing is trusted: every write is
 checked against the room that its picture was given.
 """
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace import jpeg_layout as layout
-from headrace.compiling import compiled, inlined
+from headrace.compiling import brief, compiled, inlined
 from headrace.jpeg_layout import ENDS_EARLY, QUANTIZER_WORDS, SOUND, TABLE_SIZE, UNUSUAL
 from headrace.readers import jpeg_bits
 from headrace.readers.jpeg_bits import after_restart, load_tables, table_bytes, table_slot, unstuff
@@ -33,11 +33,12 @@ from headrace.readers.samples import Share
 from headrace.readers.words import RUN, prefetch, store_word
 from headrace.types import Array
 
+WHOLE = 2**27  # as `lane_bytes`, it asks for the longest lanes: a row of the box, or all that has no index
+
 _BYTES, _LANES, _BLOCKS = range(3)  # columns of what a picture needs
 _SPARE = RUN + 8  # bytes after a picture's data, for whole stores
 _ALIGNMENT = 256
-# Diagonals alternate in direction. A place is 8 times the column, plus the row.
-_ZIGZAG = np.array(sorted(range(64), key=lambda at: (sum(divmod(at, 8)), divmod(at, 8)[sum(divmod(at, 8)) % 2])))
+_ZIGZAG = np.array(layout.ZIGZAG)
 
 
 @inlined
@@ -123,7 +124,7 @@ def _end_of(points: Array, following: int, header: Array, dc: Array) -> int:
     return read_point(points[following], header, dc)[0] + 1 if following < len(points) else header[END]
 
 
-@compiled
+@brief
 def _measure(
     data: Array, jobs: Array, headers: Array, words: Array, boxes: Array, pictures: Array, needs: Array, dc: Array
 ) -> None:
@@ -195,14 +196,15 @@ def _write_picture(
     for row in range(picture[layout.BOX_ROWS]):
         first, done = _points_of(picture, row, stride, done)
         below = _points_of(picture, row + 1, stride, done)[0] - first
-        for point in range(first, done):
+        span = max(done - first, 1) if picture[layout.LANE_BYTES] == WHOLE else 1
+        for point in range(first, done, span):
             if not guessed and point + below < len(points):  # The processor cannot foresee the jump to the next row.
                 at = read_point(points[point + below], header, dc)[0]
                 for line in range(5):
                     prefetch(record, at + 64 * line)
-            limit = header[END] if guessed else _end_of(points, point + 1, header, dc)
+            limit = header[END] if guessed else _end_of(points, point + span, header, dc)
             at, bit = read_point(0 if guessed else points[point], header, dc)
-            mcu, last = point * stride, min((point + 1) * stride, end)
+            mcu, last = point * stride, min((point + span) * stride, end)
             verdict = _add_lanes(record, at, bit, limit, mcu, last, interval, dc, number, picture, data, lanes, used)
             if verdict != SOUND:
                 return verdict
@@ -210,7 +212,7 @@ def _write_picture(
 
 
 @compiled
-def _write(
+def write_some(
     first: int, last: int, files: Array, jobs: Array, headers: Array, words: Array, standard: tuple[Array, Array],
     pictures: Array, bounds: Array, verdicts: Array, lanes: Array, data: Array, scratch: Array,
 ) -> None:  # fmt: skip
@@ -224,7 +226,7 @@ def _write(
         used[_BYTES], used[_LANES], verdicts[job] = _tables_end(header), 0, UNUSUAL
         if load_tables(record, header, standard, own_data[4 * QUANTIZER_WORDS : used[_BYTES]].view(np.uint16)):
             picture = pictures[job]
-            if picture[layout.GUESSED_LANES]:
+            if picture[layout.GUESSED_LANES] and picture[layout.LANE_BYTES] != WHOLE:
                 _describe_blanks(record, header, standard, picture)
             verdicts[job] = _write_picture(
                 record, header, points, mcus, stride, job, picture, own_data, own_lanes, used, dc
@@ -243,8 +245,9 @@ class Sections(NamedTuple):
 class Scans:
     """The `samples` of a batch, which must be seekable. Those with a sound entry use it.
 
-    A row of `windows` is a height and width, an offset in the output, and a corner within the box. `boxes` are as for
-    `jpeg_splice.splice`. There will be a multiple of `group` lanes, and a guessed one has `lane_bytes`.
+    A row of `windows` is a height and width, an offset in the output, and a corner within the box. A box is its top,
+    left, bottom and right in MCUs, ends excluded, then its height and width in pixels. There will be a multiple of
+    `group` lanes, and a guessed one has `lane_bytes`.
     """
 
     def __init__(
@@ -270,10 +273,14 @@ class Scans:
         lanes, data = self._lanes_start, self._data_start
         return Sections(memory[: 4 * len(self.samples)], memory[lanes:data], memory[data:])
 
-    def write(self, memory: Array, share: Share) -> None:
-        """Fill `nbytes` bytes."""
+    def parts(self, memory: Array) -> tuple[Any, ...]:
+        """The arguments of `write_some` that follow its range, for `nbytes` bytes."""
         verdicts, lanes, data = self.sections(memory)
         lanes = lanes.view(np.int32).reshape(-1, layout.LANE_COLUMNS)
         lanes[self._lanes :] = 0
-        known = *self._files, jpeg_bits.standard_tables(), self.pictures, self._bounds, verdicts.view(np.int32)
-        share(lambda *run: _write(*run, *known, lanes, data, np.empty((2, 3), np.int64)), self._bounds[:, _BYTES])
+        known = *self._files, jpeg_bits.standard_tables(), self.pictures, self._bounds
+        return *known, verdicts.view(np.int32), lanes, data
+
+    def write(self, memory: Array, share: Share) -> None:
+        parts = self.parts(memory)
+        share(lambda *run: write_some(*run, *parts, np.empty((2, 3), np.int64)), self._bounds[:, _BYTES])

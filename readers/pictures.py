@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.errors import DataError, SampleError, require
 from headrace.jpeg_layout import SOUND
-from headrace.readers import jpeg_header, pillow_decoder, png_header
+from headrace.readers import jpeg_header, jpeg_scans, pillow_decoder, png_header
 from headrace.readers.jpeg_header import COMPONENTS, FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
 from headrace.readers.jpeg_index import Entries
 from headrace.readers.mapped import stand_in
@@ -109,6 +109,6 @@ class Pictures(Headers):
             require(png_header.has_enough_data(self.pngs), lambda _: cut_short("PNG"), DataError)
         if len(unended := np.flatnonzero((headers[:, FORM] == jpeg_header.RARE) & (headers[:, HAS_END] == 0))):
             entries = Entries(files, headers)  # Only a walk can tell whether more than the end marker is missing.
-            entries.build(unended)
+            jpeg_scans.build(entries, unended)
             for sample in unended[entries.verdicts(unended) != SOUND].tolist():
                 raise SampleError(sample, cut_short("JPEG"))

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.compiling import address_of, call_native, compiled, inlined, pointer, read_only
 from headrace.readers import png_header as png
 from headrace.readers.jpeg_header import number_at
-from headrace.readers.seeking import scratch
+from headrace.readers.jpeg_scans import scratch
 from headrace.types import Array
 
 # Columns of a job: decode the region of the record at SOURCE to the address TARGET. Ends are exclusive.

@@ -34,6 +34,16 @@ def load_word(_: Any, data: Any, at: Any) -> Any:
 
 
 @intrinsic
+def word_at(_: Any, address: Any) -> Any:
+    """Like `load_word`, with no array."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bswap(builder.load(builder.inttoptr(values[0], _WORD.as_pointer()), align=1))
+
+    return numba.uint64(numba.uint64), generate
+
+
+@intrinsic
 def store_word(_: Any, data: Any, at: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(builder.bswap(values[2]), _word_at(context, builder, data, *values[:2]), align=1)

@@ -1,4 +1,4 @@
-"""Feeds mutated files and forged entries to the header parser, the indexer, the splicer and the GPU's staging.
+"""Feeds mutated files and forged entries to the header parser, the CPU's decoder and the GPU's staging.
 
 NUMBA_BOUNDSCHECK=1 python -m tests.fuzz_jpeg ROUNDS [SEED]
 """
@@ -10,12 +10,15 @@ import numba
 import numpy as np
 
 from headrace.jpeg_layout import SOUND, UNKNOWN
-from headrace.readers import jpeg_header, jpeg_splice
+from headrace.kernels.jpeg_loops import loops
+from headrace.readers import jpeg_header, jpeg_scans, seeking
 from headrace.readers.jpeg_index import HEAD, VERDICT, Entries
 from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.samples import Samples
 from headrace.readers.words import load_word
 from tests.jpeg_forms import random_jpeg
+
+FENCE, FENCED = np.full(4096, 0xA5, np.uint8), []
 
 
 def mutated(random, file):
@@ -42,20 +45,31 @@ def attempt(random, data):
     if not headers[0, jpeg_header.SEEKABLE]:
         return "not seekable"
     entries = Entries(files, headers)
-    entries.build(first)
+    jpeg_scans.build(entries, first)
     points = entries[0][HEAD:]
     if forged := random.integers(3) == 0:
         points[random.integers(len(points), size=4)] ^= 1 << random.integers(64, size=4)
         points[:] = random.permutation(points) if random.integers(4) == 0 else points
-    grid = jpeg_header.mcu_grid(headers)[0]
-    start = random.integers(grid)
-    box = np.array([[*start, *random.integers(start + 1, grid + 1), 8, 8]])
-    scratch = np.empty(jpeg_splice.room_needed(files.shapes[:, 0]), np.uint8)
-    spliced = jpeg_splice.splice(entries, first, box, scratch)[1] > 0  # whatever the verdict, as with a forged one
-    verdict, entries[0][VERDICT] = entries[0][VERDICT], random.choice([SOUND, UNKNOWN])
-    scans = Scans(entries, first, box, np.zeros((1, 5), np.int64), 4, int(random.choice([4, 256])))
+    size, verdict = headers[:, jpeg_header.HEIGHT : jpeg_header.WIDTH + 1], entries[0][VERDICT]
+    start = random.integers(size)
+    end = np.minimum(random.integers(start + 1, size + 1), start + 500)
+    seeking._cover(headers, start, end, box := np.empty((1, 6), int), corner := np.empty((1, 2), int), np.empty(1))
+    channels, entries[0][VERDICT] = random.choice([1, 3], 1), random.choice([SOUND, UNKNOWN])
+    out = np.full((end - start).prod() * channels[0] + 2 * len(FENCE), FENCE[0])
+    windows = np.column_stack([end - start, [out.ctypes.data + len(FENCE)], start - corner])
+    (then,) = jpeg_scans.decode(entries, first, box, windows, channels, np.zeros(1, bool), loops())
+    for memory in (out, *FENCED):
+        assert (memory[: len(FENCE)] == FENCE).all() and (memory[-len(FENCE) :] == FENCE).all()
+    scans = Scans(entries, first, box, windows, 4, int(random.choice([4, 256])))
     scans.write(np.empty(scans.nbytes, np.uint8), lambda work, _: work(0, 1))
-    return f"verdict {verdict}, {'forged' if forged else 'own'} points, spliced: {spliced}"
+    return f"verdict {verdict}, {'forged' if forged else 'own'} points, then {then}"
+
+
+def fenced_scratch(size):
+    """The decoder uses raw addresses, which Numba does not check."""
+    FENCED[:] = [np.empty(size + 2 * len(FENCE), np.uint8)]
+    FENCED[0][: len(FENCE)] = FENCED[0][-len(FENCE) :] = FENCE
+    return FENCED[0][len(FENCE) : -len(FENCE)]
 
 
 def main(rounds, seed=0):
@@ -64,7 +78,7 @@ def main(rounds, seed=0):
         raise SystemExit("bounds checking is off; set NUMBA_BOUNDSCHECK=1")
     except IndexError:
         pass
-    random = np.random.default_rng(seed)
+    random, jpeg_scans.scratch = np.random.default_rng(seed), fenced_scratch
     files = [random_jpeg(random) for _ in range(100)]
     outcomes = Counter(attempt(random, mutated(random, files[index % 100])) for index in range(rounds))
     print("\n".join(f"{count:7} {outcome}" for outcome, count in sorted(outcomes.items())))

@@ -1,4 +1,6 @@
 import os
+import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -9,30 +11,40 @@ import numpy as np
 import pytest
 
 from headrace.errors import ArgumentError, DamageWarning, DataError
+from headrace.jpeg_layout import SOUND
 from headrace.plugin.pytorch import DALIGenericIterator
-from headrace.readers import index_cache, jpeg_index, jpeg_splice, nvimgcodec, seeking
+from headrace.readers import index_cache, jpeg_index, jpeg_scans, seeking
 from headrace.readers.caffe import write_encoded
 from tests.jpeg_forms import random_jpeg, segments
 from tests.support import ROOT, as_bytes, assert_close, build, encode, picture, pillow, python, samples, shared
 
 
 @pytest.fixture
-def spliced(monkeypatch):
-    """For each file that the splicer was given, whether it succeeded."""
-    outcomes, splice = [], jpeg_splice.splice
+def sought(monkeypatch):
+    """For each file that the CPU's decoder was given, whether it had an index by the end."""
+    outcomes, decode = [], jpeg_scans.decode
 
-    def counted(*arguments):
-        bounds = splice(*arguments)
-        outcomes.extend(np.diff(bounds) > 0)
-        return bounds
+    def counted(entries, samples, *arguments):
+        verdicts = decode(entries, samples, *arguments)
+        outcomes.extend([True] * np.count_nonzero(entries.verdicts(samples) == SOUND))
+        return verdicts
 
-    monkeypatch.setattr(jpeg_splice, "splice", counted)
-    monkeypatch.setattr(seeking, "_batches", iter(range(1, 10**9)))
+    monkeypatch.setattr(jpeg_scans, "decode", counted)
     return outcomes
 
 
+def forbid_indexing(monkeypatch):
+    decode = jpeg_scans.decode
+
+    def checked(entries, samples, boxes, windows, channels, builds, loops):
+        assert not builds[samples].any()
+        return decode(entries, samples, boxes, windows, channels, builds, loops)
+
+    monkeypatch.setattr(jpeg_scans, "decode", checked)
+
+
 @pytest.fixture
-def always_splice(monkeypatch):
+def always_index(monkeypatch):
     monkeypatch.setattr(jpeg_index, "MIN_LENGTH", 1)
     monkeypatch.setattr(seeking, "pays", lambda lengths, *_: lengths > 0)
 
@@ -61,7 +73,7 @@ def check(files, times=1):
         assert_close(crop_once(files), [pillow(file)[100:150, 120:160] for file in files])
 
 
-def check_random_windows(random, files, spliced):
+def check_random_windows(random, files):
     wholes = [pillow(file) for file in files]
     crop_once(files, start=(0, 0), shape=(1, 1))
     for _ in range(4):
@@ -70,32 +82,35 @@ def check_random_windows(random, files, spliced):
         graph = lambda fn, _, x, start, end: fn.decoders.image_slice(x, start=start, end=end, axes=(0, 1))
         wanted = [whole[top:bottom, left:right] for whole, (top, left), (bottom, right) in zip(wholes, starts, ends)]
         assert_close(samples(build(graph, as_bytes(files), starts, ends).run()[0]), wanted)
-    assert all(spliced)
 
 
-@pytest.mark.parametrize("decoder", ["nvImageCodec", "Pillow"])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_splice_equals_a_crop_of_pillows_picture(always_splice, spliced, monkeypatch, capfd, seed, decoder):
-    if decoder == "Pillow":
-        monkeypatch.setattr(nvimgcodec, "is_installed", lambda: False)
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_window_equals_a_crop_of_pillows_picture(always_index, sought, monkeypatch, seed, indexed):
+    monkeypatch.setenv("HEADRACE_CACHE_LIMIT", str(int(indexed)))
     random = np.random.default_rng(seed)
-    check_random_windows(random, [random_jpeg(random) for _ in range(150)], spliced)
-    assert len(spliced) == 5 * 150
-    assert "Corrupt" not in capfd.readouterr().err  # libjpeg would complain of a single stray bit.
+    check_random_windows(random, [random_jpeg(random) for _ in range(150)])
+    assert len(sought) == 4 * 150 * indexed
 
 
 @pytest.mark.parametrize(("folder", "seekable"), [("images/good", 32), ("photos", 125)])
-def test_the_reference_files(always_splice, spliced, folder, seekable):
+def test_the_reference_files(always_index, sought, folder, seekable):
     files = [path.read_bytes() for path in sorted(shared(f"data/{folder}").iterdir()) if "16.png" not in path.name]
-    check_random_windows(np.random.default_rng(0), files, spliced)
-    assert len(spliced) == 5 * seekable
+    check_random_windows(np.random.default_rng(0), files)
+    assert len(sought) == 4 * seekable
 
 
-def test_gray_from_a_splice_is_the_same(photos, spliced, monkeypatch):
-    first = crop_once(photos, output_type=2)
-    monkeypatch.setattr(seeking, "pays", lambda lengths, *_: lengths < 0)
-    assert_close(crop_once(photos, output_type=2), first)
-    assert spliced == [True] * 6
+def test_gray_is_the_same_with_an_index(photos, sought):
+    first, _, third = (crop_once(photos, output_type=2) for _ in range(3))
+    assert_close(third, first)
+    assert len(sought) == 12
+
+
+def test_an_index_of_version_1_is_still_used(cache_folder, sought, monkeypatch):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "jpeg-index-1", cache_folder / "jpeg-index-1")
+    forbid_indexing(monkeypatch)
+    check([(ROOT / "tests" / "fixtures" / "indexed.jpg").read_bytes()])
+    assert len(sought) == 1
 
 
 def epochs(tmp_path, photos, count, graph):
@@ -111,7 +126,7 @@ def test_one_pass_and_whole_pictures_leave_no_trace(tmp_path_factory, photos, ca
     assert not list(cache_folder.iterdir())
 
 
-def test_the_second_epoch_indexes_and_the_next_run_starts_with_it(tmp_path, photos, spliced, monkeypatch):
+def test_the_second_epoch_indexes_and_the_next_run_starts_with_it(tmp_path, photos, sought, monkeypatch):
     def graph(fn, x):
         return fn.crop(fn.resize(fn.decoders.image(x), resize_shorter=150), crop=(40, 40))
 
@@ -120,13 +135,13 @@ def test_the_second_epoch_indexes_and_the_next_run_starts_with_it(tmp_path, phot
     entries, size = index_cache.current().usage()
     assert entries == 6 and size <= 0.03 * sum(map(len, photos))
     forget()
-    monkeypatch.delattr(jpeg_index, "_build")
-    spliced.clear()
+    forbid_indexing(monkeypatch)
+    sought.clear()
     check(photos)  # through another kind of source
-    assert spliced[-6:] == [True] * 6
+    assert sought[-6:] == [True] * 6
 
 
-def test_rewritten_data_is_indexed_again(photos, spliced):
+def test_rewritten_data_is_indexed_again(photos, sought):
     pixels = picture(200, 260)
     original = bytearray(encode(pixels, quality=90, restart_marker_rows=1))
     # Two restart intervals change places: the length, the header and both ends stay as they were.
@@ -135,13 +150,13 @@ def test_rewritten_data_is_indexed_again(photos, spliced):
     rewritten = bytes(original[: first + 2] + swapped + original[third:])
     check([bytes(original)], 2)
     check([rewritten], 2)
-    assert (stored(), spliced) == (2, [True] * 4)
+    assert (stored(), sought) == (2, [True] * 3)
 
 
 @pytest.mark.parametrize("running", [False, True], ids=["between runs", "while mapped"])
 @pytest.mark.parametrize("suffix", [".keys", ".entries"])
 @pytest.mark.parametrize("harm", ["empty", "torn", "flipped", "noise", "removed", "folder"])
-def test_a_damaged_cache_changes_nothing_and_mends(photos, cache_folder, spliced, monkeypatch, harm, suffix, running):
+def test_a_damaged_cache_changes_nothing_and_mends(photos, cache_folder, sought, monkeypatch, harm, suffix, running):
     check(photos, 3)
     (path,) = cache_folder.glob(f"*/*{suffix}")
     data = np.fromfile(path, np.uint8)
@@ -159,10 +174,10 @@ def test_a_damaged_cache_changes_nothing_and_mends(photos, cache_folder, spliced
     forget()
     check(photos, 2)
     forget()
-    monkeypatch.delattr(jpeg_index, "_build")
-    spliced.clear()
+    forbid_indexing(monkeypatch)
+    sought.clear()
     check(photos)
-    assert spliced == [True] * 6
+    assert sought == [True] * 6
 
 
 def test_another_format_version_is_left_alone(photos, cache_folder):
@@ -238,7 +253,7 @@ def damaged(kind):
 
 
 @pytest.mark.parametrize("kind", ["ends early", "invalid Huffman code", "restart marker is missing"])
-def test_damage_is_an_error_from_first_sight(photos, spliced, decoder_device, kind):
+def test_damage_is_an_error_from_first_sight(photos, decoder_device, kind):
     files = [photos[0], damaged(kind)]
     for _ in range(2):
         with pytest.raises(DataError, match=f"{kind}.*, in sample 1"):
@@ -248,20 +263,21 @@ def test_damage_is_an_error_from_first_sight(photos, spliced, decoder_device, ki
         build(lambda fn, _, x: fn.decoders.image(x, device=decoder_device), as_bytes(files)).run()
 
 
-def test_a_sound_file_is_walked_once(photos, monkeypatch):
-    graph = lambda fn, _, x: fn.decoders.image(x)
+@pytest.mark.gpu
+def test_a_sound_file_is_walked_once_for_the_library(photos, monkeypatch):
+    graph = lambda fn, _, x: fn.decoders.image(x, device="mixed", decoder="nvimgcodec")
     build(graph, as_bytes(photos)).run()
-    monkeypatch.delattr(jpeg_index, "_build")
-    assert_close(samples(build(graph, as_bytes(photos)).run()[0]), [pillow(file) for file in photos])
+    forbid_indexing(monkeypatch)
+    assert_close(samples(build(graph, as_bytes(photos)).run()[0]), [pillow(file) for file in photos], 8)
 
 
-def test_surplus_data_is_a_warning_since_the_picture_may_be_whole(spliced):
+def test_surplus_data_is_a_warning_since_the_picture_may_be_whole():
     for _ in range(3):
         with pytest.warns(DamageWarning, match="left over.*, in sample 0"):
             check([damaged("left over")])
 
 
-def test_a_file_that_lacks_only_its_end_marker_decodes(photos, spliced, decoder_device):
+def test_a_file_that_lacks_only_its_end_marker_decodes(photos, decoder_device):
     for _ in range(3):
         assert_close(crop_once([photos[0][:-2]], device=decoder_device), [pillow(photos[0])[100:150, 120:160]])
     with pytest.raises(DataError, match="cut short"):
@@ -270,7 +286,7 @@ def test_a_file_that_lacks_only_its_end_marker_decodes(photos, spliced, decoder_
         crop_once([photos[0][:9000] + bytes(90000)], start=(0, 0))
 
 
-def test_the_damaged_reference_files(spliced):
+def test_the_damaged_reference_files():
     def outcome(path):
         with warnings.catch_warnings(action="error", category=DamageWarning):
             try:
@@ -285,17 +301,12 @@ def test_the_damaged_reference_files(spliced):
 
 def test_mutations_stay_in_bounds():
     report = python("-m", "tests.fuzz_jpeg", 6000, NUMBA_BOUNDSCHECK="1").stdout
-    for outcome in (
-        "not seekable",
-        "verdict 1, own points, spliced: True",
-        "forged points, spliced: False",
-        "verdict 5",
-    ):
+    for outcome in ("not seekable", "verdict 1, own points, then 1", "forged points, then 4", "verdict 5"):
         assert outcome in report
-    assert "verdict 1, own points, spliced: False" not in report
+    assert not re.search("verdict 1, own points, then [^1]", report)
 
 
-def test_the_commands(tmp_path, photos, spliced, monkeypatch):
+def test_the_commands(tmp_path, photos, sought, monkeypatch):
     def headrace(*arguments):
         command = [sys.executable, "-m", "headrace", *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
@@ -309,7 +320,7 @@ def test_the_commands(tmp_path, photos, spliced, monkeypatch):
     status, report = headrace("index", tmp_path / "lmdb", tmp_path / "folder")
     assert status == 1 and "6 indexed, 2 already indexed, 1 not indexable or too small, 2 damaged" in report
     assert "5.jpg: the JPEG's data ends early" in report and "7 entries" in report
-    monkeypatch.delattr(jpeg_index, "_build")
+    forbid_indexing(monkeypatch)
     check(photos)
-    assert spliced == [True] * 6
+    assert sought == [True] * 6
     assert headrace("cache", "clear")[1].splitlines()[1] == "0 entries, 0.0 MiB of at most 8 GiB"

@@ -11,7 +11,7 @@ from headrace.errors import DataError, SampleError
 from headrace.jpeg_layout import SOUND, SURPLUS, UNUSUAL
 from headrace.kernels import gpu, huffman
 from headrace.pipeline import devices, gpu_decoding
-from headrace.readers import jpeg_header, jpeg_index, nvimgcodec, pillow_decoder, seeking
+from headrace.readers import jpeg_header, jpeg_index, jpeg_scans, nvimgcodec, pillow_decoder, seeking
 from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.pictures import Pictures
 from headrace.readers.samples import Samples
@@ -151,7 +151,6 @@ def test_with_an_index_only_the_windows_bytes_are_uploaded(monkeypatch, staged):
 
 def test_a_file_is_indexed_when_seen_again(monkeypatch, staged):
     monkeypatch.setattr(gpu, "start", lambda *_: None)
-    monkeypatch.setattr(seeking, "_batches", itertools.count(1))
     for _ in range(3):
         run(lambda fn, _, x: fn.decoders.image_crop(x, crop=(9, 9), **TRITON), as_bytes([encode(picture(200, 200))]))
     assert [scans.pictures[0, jpeg_layout.GUESSED_LANES] > 0 for scans in staged] == [True, False, False]
@@ -225,10 +224,10 @@ def test_mutated_files_touch_nothing_else_and_are_judged_as_on_the_host(
     mutants = [data for data in mutants if data not in originals and reaches_the_decoder(data)]
     files = [file for pair in zip(mutants, itertools.cycle(originals)) for file in pair]
     entries = jpeg_index.Entries(samples_of(files), Pictures(samples_of(files), 3, True).headers)
-    entries.build(everything := np.arange(len(files)))
+    jpeg_scans.build(entries, everything := np.arange(len(files)))
 
     def forge(seeker, *_):
-        seeker.entries.build(everything)
+        jpeg_scans.build(seeker.entries, everything)
         for entry in map(seeker.entries.__getitem__, everything[::2]):
             entry[jpeg_index.VERDICT] = SOUND
             entry[jpeg_index.HEAD :] ^= 1 << random.integers(64, size=len(entry) - jpeg_index.HEAD)

@@ -129,7 +129,7 @@ def _resize_crop_mirror(arguments: _ResizeCropArguments, antialias: bool) -> Pla
 
 @operator()
 def random_resized_crop(
-    images: DataNode, /, *, size: int | Floats, **arguments: Unpack[_RandomResizeArguments]
+    images: DataNode, /, *, size: PerSample[int | Floats], **arguments: Unpack[_RandomResizeArguments]
 ) -> Planner:
     """Resize a random window of each image to `size`. The filter may read pixels just outside the window.
 
