@@ -26,11 +26,12 @@ GUESSED_LANES = 13  # how many lanes it has if their seek points must be found, 
 MCU_BLOCKS, SCHEDULE = 14, 15  # the blocks in an MCU, and two bits for the component of each
 LAST_PAIR = 16  # components from this one on share their Huffman tables
 COLOURS = 17
-GREY, YCBCR, RGB = range(3)
+GREY, YCBCR, RGB, YCBCR_9 = range(4)  # The last is converted as libjpeg 9 does it.
 BLANK_CODE, BLANK_BITS, BLANK_BLOCKS = 18, 19, 20  # up to 32 bits of whole blocks that a flat area's MCUs start with
 LANE_BYTES = 21  # of each guessed lane, a multiple of 4
 PLANES = 22  # for each of three components, its first block in an MCU, then these columns for y, then for x
-SPAN, RATIO, IS_SMOOTH, LAST, AXIS_COLUMNS = range(5)  # blocks in an MCU, pixels per sample, and the box's last sample
+SPAN, RATIO, IS_SMOOTH, LAST = range(4)  # blocks in an MCU, pixels per sample, and the box's last sample
+SIDE, AXIS_COLUMNS = 4, 5  # samples in a block: 8, or 16 where the CPU stretches it
 PLANE_COLUMNS = 1 + 2 * AXIS_COLUMNS
 PICTURE_COLUMNS = PLANES + 3 * PLANE_COLUMNS
 
@@ -51,4 +52,4 @@ ZIGZAG = sorted(range(64), key=lambda at: (sum(divmod(at, 8)), divmod(at, 8)[sum
 # so that a vector holds one place of many blocks. A token is an action, and PASSED further on, its symbol's last bits.
 SLOTS, CHUNK = 4, 32
 PASSED = 128 * SLOTS * CHUNK + 1024
-INVERSE_DCT, SMOOTH_ROWS, SMOOTH_PAIRS, TO_RGB, TO_GREY, INTERLEAVE, COPY = range(7)  # its loops over blocks and pixels
+INVERSE_DCT, SMOOTH_ROWS, SMOOTH_PAIRS, TO_RGB, TO_RGB_9, TO_GREY, INTERLEAVE, COPY = range(8)  # its loops

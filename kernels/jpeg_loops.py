@@ -1,6 +1,6 @@
 """The CPU's loops from a JPEG's tokens to its pixels. Each vector lane has a block or a pixel of its own."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,8 @@ def _colour(convert: Any) -> Any:
 @cache
 def loops() -> Array:
     """Their addresses, in the order of `jpeg_layout`."""
-    conversions = jpeg_maths.to_rgb, jpeg_maths.to_grey, lambda *rgb: rgb, lambda grey, *_: grey
+    as_libjpeg9 = partial(jpeg_maths.to_rgb.fn, BLUE_IN_GREEN=22553)
+    conversions = jpeg_maths.to_rgb, as_libjpeg9, jpeg_maths.to_grey, lambda *rgb: rgb, lambda grey, *_: grey
     bodies: list[tuple[Any, list[Any]]] = [(_inverse_dct, [int32, int16, int16, int16])]
     bodies += [(body, [uint8, uint8, uint8, None, None, None]) for body in (_smooth_rows, _smooth_pairs)]
     bodies += [(_colour(convert), [uint8] * 4) for convert in conversions]

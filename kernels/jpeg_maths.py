@@ -35,9 +35,9 @@ def smoothing_bias(smooth_y: tl.tensor, smooth_x: tl.tensor, y: tl.tensor, x: tl
 
 
 @jit
-def to_rgb(luma: tl.tensor, cb: tl.tensor, cr: tl.tensor) -> tuple[tl.tensor, ...]:
+def to_rgb(luma: tl.tensor, cb: tl.tensor, cr: tl.tensor, BLUE_IN_GREEN: tl.constexpr = 22554) -> tuple[tl.tensor, ...]:
     luma, cb, cr = (luma << 16) + 32768, cb - 128, cr - 128
-    red, green, blue = luma + 91881 * cr >> 16, luma - 22554 * cb - 46802 * cr >> 16, luma + 116130 * cb >> 16
+    red, green, blue = luma + 91881 * cr >> 16, luma - BLUE_IN_GREEN * cb - 46802 * cr >> 16, luma + 116130 * cb >> 16
     return clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255)
 
 

@@ -120,10 +120,16 @@ class CpuExecutor:
 
     def share(self, work: Callable[[int, int], None], costs: Array) -> None:
         """Call `work(first, last)` on runs of items, and wait. `costs` are the bounds of the bytes that they copy."""
-        if (count := min(self.threads, costs[-1] // _WORTH_WAITING + 1)) == 1:
-            work(0, len(costs) - 1)
-        else:
-            finish([self.workers.submit(work, *run) for run in _runs(costs, count)])
+        count = min(self.threads, costs[-1] // _WORTH_WAITING + 1)
+        own, *others = _runs(costs, count) if count > 1 else [(0, len(costs) - 1)]
+        tasks = {self.workers.submit(work, *run): run for run in others}
+        try:
+            work(*own)
+            for task, run in tasks.items():
+                if task.cancel():  # The workers are busy with the batch before.
+                    work(*run)
+        finally:
+            finish([task for task in tasks if not task.cancel()])
 
     def close(self) -> None:
         self.workers.shutdown(cancel_futures=True)

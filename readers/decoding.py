@@ -31,8 +31,12 @@ class Route(enum.Enum):
     """What decodes the JPEGs that the seek index covers."""
 
     CPU = enum.auto()
+    LIBJPEG9 = enum.auto()  # the CPU, with that library's pixels
     NVJPEG = enum.auto()
     TRITON = enum.auto()
+
+
+_ON_CPU = Route.CPU, Route.LIBJPEG9
 
 
 class Surface(Protocol):
@@ -132,7 +136,7 @@ class Regions:
     def _pngs(self, samples: Array, headers: Array, surface: Surface, places: Array) -> None:
         pictures, files = self._pictures, self._pictures.files
         bounds = bounds_of(self.sizes[samples] * pictures.dtype.itemsize)
-        staged = None if self._route is Route.CPU else np.empty(bounds[-1], np.uint8)
+        staged = None if self._route in _ON_CPU else np.empty(bounds[-1], np.uint8)
         targets = surface.address + places[samples] if staged is None else staged.ctypes.data + bounds[:-1]
         jobs = np.column_stack([files.offsets, files.shapes, self._start, self._end, places, pictures.channels])[
             samples
@@ -147,11 +151,11 @@ class Regions:
 
     def _jpegs(self, samples: Array, surface: Surface, places: Array, loops: Callable[[], Array]) -> Counter[str]:
         pictures, counts, seeker = self._pictures, Counter[str](), self.seeker
-        if seeker and self._route is Route.CPU and pictures.dtype.itemsize == 1:
+        if seeker and self._route in _ON_CPU and pictures.dtype.itemsize == 1:
             walkable = seeker.entries.walkable[samples]
             if len(own := samples[walkable]):
-                windows = self._windows(seeker, surface.address + places)
-                left, counts["seek index"] = seeker.decode(own, windows, pictures.channels, loops())
+                windows, how = self._windows(seeker, surface.address + places), (loops(), self._route is Route.LIBJPEG9)
+                left, counts["seek index"] = seeker.decode(own, windows, pictures.channels, *how)
                 counts["Numba"] = len(own) - len(left) - counts["seek index"]
                 samples = np.concatenate([samples[~walkable], left])
         elif seeker:

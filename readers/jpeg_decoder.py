@@ -13,6 +13,7 @@ from headrace.compiling import address_of, apart, call_native, inlined, pointer
 from headrace.jpeg_layout import BAD_CODE, CHUNK, ENDS_EARLY, MCU_BLOCKS, SLOTS, SOUND, SURPLUS
 from headrace.readers import jpeg_planes, jpeg_symbols
 from headrace.readers.jpeg_planes import COMPONENT, PAIR, PLAN_ROWS
+from headrace.readers.jpeg_stretching import stretch_block
 from headrace.readers.jpeg_symbols import ENDS, FIRST_TOKENS, ROW
 from headrace.types import Array
 
@@ -42,6 +43,7 @@ class Work(NamedTuple):
     firsts: Array  # a chunk's DC values
     samples: Array
     words: Array
+    spare: Array
 
 
 class Task(NamedTuple):
@@ -55,10 +57,13 @@ class Task(NamedTuple):
 
 def new_work(address: int, room: int) -> Work:
     """`address` is that of `AREA` bytes, and then `room` for the planes of each picture in work."""
-    numbers = (np.full(shape, _IDLE) for shape in ((SLOTS, _SLOT_COLUMNS), SLOTS, (SLOTS, PLAN_ROWS, CHUNK)))
+    slots, owners, plans = (
+        np.full(shape, _IDLE) for shape in ((SLOTS, _SLOT_COLUMNS), SLOTS, (SLOTS, PLAN_ROWS, CHUNK))
+    )
     arrays = np.empty((SLOTS, 64, CHUNK), np.int16), np.zeros(CHUNK, np.int16), np.empty(8 * CHUNK, np.int64)
     area = address + 63 & -64
-    return Work(area, area + jpeg_symbols.SIZE, room, *numbers, *arrays, np.empty(9 + 3 * SLOTS, np.int64))
+    words, spare = np.empty(9 + 3 * SLOTS, np.int64), np.empty((8, 32), np.int32)
+    return Work(area, area + jpeg_symbols.SIZE, room, slots, owners, plans, *arrays, words, spare)
 
 
 @apart
@@ -132,7 +137,7 @@ def _close_chunk(task: Task, work: Work, slot: int) -> None:
             pointer(job[POINTS], np.int64)[point], point = _point(bit, own, task.verdicts[number:]), point + 1
         for _ in range(picture[MCU_BLOCKS]):
             component = np.uint64(plan[COMPONENT, np.uint64(block)])
-            own[component] += jpeg_symbols.first_value(work.area, slot, block)
+            own[component] += jpeg_symbols.value_at(work.area, slot, block, 0)
             work.firsts[np.uint64(block)], block = own[component], block + 1
     own[_BIT], own[_MCU] = ends[block - 1], first + own[_COUNT]
     if own[_BIT] > own[_LIMIT] or jpeg_symbols.met_invalid_code(work.area, slot):
@@ -142,6 +147,21 @@ def _close_chunk(task: Task, work: Work, slot: int) -> None:
         words[2], words[3] = address_of(work.firsts), address_of(work.quantizers[own[_PLACE]])
         call_native(task.loops[layout.INVERSE_DCT], (address_of(words), block + 15 & -16))
         jpeg_planes.place_blocks(picture, plan, address_of(work.samples), own[_ROW], own[_COLUMN], own[_COUNT])
+        if picture[layout.COLOURS] >= layout.RGB:
+            _stretch(picture, plan, work, slot)
+
+
+@apart
+def _stretch(picture: Array, plan: Array, work: Work, slot: int) -> None:
+    """Write again those of a chunk's blocks that are larger than 8 x 8."""
+    own = work.slots[slot]
+    for block in range(own[_COUNT] * picture[MCU_BLOCKS]):
+        height, width = jpeg_planes.sides(picture, plan[COMPONENT, block])
+        if height + width > 16:
+            down, column = divmod(own[_COLUMN] + block // picture[MCU_BLOCKS], picture[layout.BOX_COLUMNS])
+            at, pitch = jpeg_planes.corner(plan, block % picture[MCU_BLOCKS], own[_ROW] + down, column)
+            first, quantizers = work.firsts[block], work.quantizers[own[_PLACE]]
+            stretch_block(work.area, slot, block, first, quantizers, height, width, at, pitch, work.spare)
 
 
 @inlined

@@ -60,7 +60,7 @@ def _describe(record: Array, header: Array, box: Array, picture: Array) -> None:
         sampling = record[header[FRAME] + 11 + 3 * component] if header[COMPONENTS] > 1 else 0x11
         y, x = plane[1:], plane[1 + layout.AXIS_COLUMNS :]
         for axis, columns in enumerate((y, x)):
-            columns[layout.SPAN] = sampling >> 4 * axis & 15
+            columns[layout.SPAN], columns[layout.SIDE] = sampling >> 4 * axis & 15, 8
             columns[layout.RATIO] = header[MCU_HEIGHT + axis] // (8 * columns[layout.SPAN])
             columns[layout.LAST] = (box[4 + axis] - 1) // columns[layout.RATIO]
         # libjpeg-turbo blends neighbours only when it doubles, and across only if there are three samples or more.

@@ -1,22 +1,48 @@
 """Gathers a picture's blocks into a plane for each component, and turns those into its window's pixels."""
 
+from typing import Any
+
 import numpy as np
 
 from headrace import jpeg_layout as layout
-from headrace.compiling import address_of, apart, call_native, inlined, pointer
-from headrace.jpeg_layout import AXIS_COLUMNS, CHUNK, IS_SMOOTH, LAST, PLANE_COLUMNS, PLANES, RATIO, SPAN
+from headrace.compiling import address_of, apart, brief, call_native, inlined, pointer
+from headrace.jpeg_layout import AXIS_COLUMNS, CHUNK, IS_SMOOTH, LAST, PLANE_COLUMNS, PLANES, RATIO, SIDE, SPAN
 from headrace.types import Array
 
 # Rows of a picture's `plan`, each with a column for every block of a chunk, or for `_PLANE` every component.
 COMPONENT, PAIR, _CORNER, _PITCH, _ACROSS, _DOWN, _PLANE, PLAN_ROWS = range(8)
 
+_CONVERSIONS = layout.INTERLEAVE, layout.TO_RGB, layout.INTERLEAVE, layout.TO_RGB_9  # by COLOURS
 _MARGIN = 64  # bytes beside each row, for the neighbours of its ends and for whole vectors
 
 
+def as_libjpeg9(pictures: Array) -> None:
+    """Make their blocks stretch to twice the size wherever that library's do, and repeat samples beyond that."""
+    planes = pictures[:, PLANES:].reshape(-1, 3, PLANE_COLUMNS)
+    for axis in (planes[..., 1 : 1 + AXIS_COLUMNS], planes[..., 1 + AXIS_COLUMNS :]):
+        doubles = 1 - axis[..., RATIO] % 2
+        axis[..., SIDE] <<= doubles
+        axis[..., RATIO] >>= doubles
+        axis[..., IS_SMOOTH], axis[..., LAST] = 0, (axis[..., LAST] + 1 << doubles) - 1
+    pictures[pictures[:, layout.COLOURS] == layout.YCBCR, layout.COLOURS] = layout.YCBCR_9
+
+
+@brief
 def room_needed(pictures: Array) -> int:
     """Bytes for the planes of any of them, and three spare rows."""
-    rows, columns, blocks = pictures[:, [layout.BOX_ROWS, layout.BOX_COLUMNS, layout.MCU_BLOCKS]].T
-    return int((rows * blocks * (64 * columns + 8 * _MARGIN) + 96 * columns).max()) + 8 * _MARGIN & -_MARGIN
+    most = 0
+    for picture in pictures:
+        size = 96 * picture[layout.BOX_COLUMNS] + 8 * _MARGIN
+        for component in range(3):
+            y, x = _axes(picture, component)
+            size += y[SIDE] * y[SPAN] * picture[layout.BOX_ROWS] * _pitch(picture, x)
+        most = max(most, size)
+    return most & -_MARGIN
+
+
+@inlined
+def _pitch(picture: Array, x: Array) -> int:
+    return x[SIDE] * x[SPAN] * picture[layout.BOX_COLUMNS] + _MARGIN
 
 
 @inlined
@@ -31,17 +57,29 @@ def lay_out(picture: Array, room: int, plan: Array) -> None:
     at, block = room + _MARGIN, 0
     for component in range(1 if picture[layout.COLOURS] == layout.GREY else 3):
         y, x = _axes(picture, component)
-        pitch, plan[_PLANE, component] = 8 * x[SPAN] * picture[layout.BOX_COLUMNS] + _MARGIN, at
+        pitch, plan[_PLANE, component] = _pitch(picture, x), at
         for row in range(y[SPAN]):
             for column in range(x[SPAN]):
                 plan[COMPONENT, block], plan[PAIR, block] = component, min(component, picture[layout.LAST_PAIR])
-                plan[_CORNER, block], plan[_PITCH, block] = at + 8 * (row * pitch + column), pitch
-                plan[_ACROSS, block], plan[_DOWN, block] = 8 * x[SPAN], 8 * y[SPAN] * pitch
+                plan[_CORNER, block], plan[_PITCH, block] = at + y[SIDE] * row * pitch + x[SIDE] * column, pitch
+                plan[_ACROSS, block], plan[_DOWN, block] = x[SIDE] * x[SPAN], y[SIDE] * y[SPAN] * pitch
                 block += 1
-        at += 8 * y[SPAN] * pitch * picture[layout.BOX_ROWS]
+        at += y[SIDE] * y[SPAN] * pitch * picture[layout.BOX_ROWS]
     plan[_PLANE, 3] = at
     for later in range(block, CHUNK):
         plan[COMPONENT, later], plan[PAIR, later] = plan[COMPONENT, later - block], plan[PAIR, later - block]
+
+
+@inlined
+def corner(plan: Array, block: Any, row: int, column: int) -> tuple[int, int]:
+    """The address and pitch of a block of the MCU in this row and column of the box."""
+    return plan[_CORNER, block] + row * plan[_DOWN, block] + column * plan[_ACROSS, block], plan[_PITCH, block]
+
+
+@inlined
+def sides(picture: Array, component: int) -> tuple[int, int]:
+    y, x = _axes(picture, component)
+    return y[SIDE], x[SIDE]
 
 
 @inlined
@@ -49,10 +87,7 @@ def place_blocks(picture: Array, plan: Array, samples: int, row: int, column: in
     """Copy the inverse DCT's result for so many MCUs, from this one of the box on."""
     for _ in range(mcus):
         for block in range(np.uint64(picture[layout.MCU_BLOCKS])):
-            at, pitch = (
-                plan[_CORNER, block] + row * plan[_DOWN, block] + column * plan[_ACROSS, block],
-                plan[_PITCH, block],
-            )
+            at, pitch = corner(plan, block, row, column)
             for line in range(8):
                 pointer(at + line * pitch, np.int64)[0] = pointer(samples, np.int64)[line * CHUNK]
             samples += 8
@@ -88,11 +123,8 @@ def _row(picture: Array, plan: Array, component: int, y: int, spare: int, loops:
 @apart
 def write_pixels(picture: Array, plan: Array, out: int, channels: int, loops: Array, words: Array) -> None:
     colours, width, height = picture[layout.COLOURS], picture[layout.WIDTH], picture[layout.HEIGHT]
-    needed = 3 if colours == layout.RGB or (colours == layout.YCBCR and channels == 3) else 1
-    if channels == 3:
-        loop = loops[layout.TO_RGB if colours == layout.YCBCR else layout.INTERLEAVE]
-    else:
-        loop = loops[layout.TO_GREY if needed == 3 else layout.COPY]
+    needed = 3 if colours == layout.RGB or (colours != layout.GREY and channels == 3) else 1
+    loop = loops[_CONVERSIONS[colours] if channels == 3 else layout.TO_GREY if needed == 3 else layout.COPY]
     for component in range(needed):  # The first and last samples of a row are their own neighbours.
         down, across = _axes(picture, component)
         pitch = plan[_PITCH, picture[PLANES + component * PLANE_COLUMNS]]

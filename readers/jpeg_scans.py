@@ -55,7 +55,14 @@ def _run(parts: Any, jobs: Array, loops: Array, work: Work, numbers: Array, spar
 
 
 def decode(
-    entries: Entries, samples: Array, boxes: Array, windows: Array, channels: Array, builds: Array, loops: Array
+    entries: Entries,
+    samples: Array,
+    boxes: Array,
+    windows: Array,
+    channels: Array,
+    builds: Array,
+    loops: Array,
+    as_libjpeg9: bool = False,
 ) -> Array:
     """The other arrays have a row for every file, as for `Scans`. A window's offset is its address.
 
@@ -68,6 +75,8 @@ def decode(
         own = samples[order[first:last]]
         scans, jobs = Scans(entries, own, boxes, windows, 1, WHOLE), np.empty((len(own), JOB_COLUMNS), np.int64)
         jobs[:, CHANNELS], jobs[:, POINTS] = channels[own], builds[own]
+        if as_libjpeg9:
+            jpeg_planes.as_libjpeg9(scans.pictures)
         room, used = jpeg_planes.room_needed(scans.pictures), scans.nbytes + SLACK
         memory = scratch(used + jpeg_decoder.AREA + room * min(len(own), SLOTS))
         parts, work = scans.parts(memory[: scans.nbytes]), jpeg_decoder.new_work(memory.ctypes.data + used, room)

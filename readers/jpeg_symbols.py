@@ -78,9 +78,9 @@ def met_invalid_code(work: int, slot: int) -> bool:
 
 
 @inlined
-def first_value(work: int, slot: int, block: int) -> int:
-    """A block's DC difference."""
-    token = pointer(work + FIRST_TOKENS + 2 * (slot * CHUNK + block), np.uint16)
+def value_at(work: int, slot: int, block: int, step: int) -> int:
+    """A block's value at a zigzag place. The first is its DC difference."""
+    token = pointer(work + FIRST_TOKENS + step * ROW + 2 * (slot * CHUNK + block), np.uint16)
     ones: Any = (1 << (np.int64(token[0]) >> SIZE_SHIFT & 15)) - 1
     bits = token[PASSED] & ones
     return either(2 * bits > ones, bits, bits - ones)

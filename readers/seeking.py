@@ -3,7 +3,7 @@
 The index changes speed alone.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,12 +125,12 @@ class CropSeeker(Seeker):
         alike = (headers[:, TABLE_PAIRS] == 1) & (headers[:, COMPONENTS] > 1)
         self._build(samples[alike & (verdicts == UNKNOWN) & (lengths < MAX_LENGTH)], share)
 
-    def decode(self, samples: Array, windows: Array, channels: Array, loops: Array) -> tuple[Array, int]:
+    def decode(self, samples: Array, windows: Array, channels: Array, *how: Any) -> tuple[Array, int]:
         """On the CPU, indexing on the way. Returns the samples left to a library, and how many had an index."""
         entries, builds = self.entries, np.zeros(len(self.keys), bool)
         builds[self.fetch(samples, self._wanted, self._may_build)] = True
         _refuse_damage(samples, known := entries.verdicts(samples))
-        verdicts = jpeg_scans.decode(entries, samples, self.boxes, windows, channels, builds, loops)
+        verdicts = jpeg_scans.decode(entries, samples, self.boxes, windows, channels, builds, *how)
         self.built[samples], self._surplus[samples] = builds[samples], verdicts == SURPLUS
         _refuse_damage(samples, verdicts)
         return samples[verdicts == UNKNOWN], np.count_nonzero(known == SOUND)

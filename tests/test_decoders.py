@@ -10,6 +10,7 @@ from headrace.errors import ArgumentError, DataError
 from headrace.readers import nvimgcodec, pillow_decoder
 from tests.support import (
     INTERPRETED,
+    ROOT,
     as_bytes,
     assert_close,
     assert_like_dali,
@@ -231,3 +232,12 @@ def test_the_reference_corpus(decoder_device, tolerance):
         if name.name == "png_gray16.png":
             wanted = np.repeat(np.asarray(Image.open(name))[..., None] >> 8, 3, axis=2).astype(np.uint8)
         assert_close([got], [wanted], tolerance + ("16.png" in name.name))
+
+
+def test_libjpeg9_has_pixels_of_its_own():
+    """The recorded ones are from `djpeg` 9e, for 4:4:4, 4:2:2, 4:2:0, 4:4:0, 4:1:1 and 4:1:0."""
+    recorded = np.load(ROOT / "tests" / "fixtures" / "libjpeg9.npz")
+    files, wanted = ([recorded[f"{kind}{index}"] for index in range(6)] for kind in ("file", "pixels"))
+    graph = lambda fn, _, x: fn.decoders.image_slice(x, start=(3, 17), end=(36, 21), decoder="libjpeg9")
+    assert_close(run(graph, files), [pixels[17:21, 3:36] for pixels in wanted])
+    assert_close(run(lambda fn, _, x: fn.decoders.image(x, decoder="libjpeg9"), files), wanted)

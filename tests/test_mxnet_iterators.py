@@ -75,11 +75,7 @@ def test_caffe_batches_are_caffes(monkeypatch, name):
     wanted = np.load(f"{name}.expected.npz")
     data, labels = arrays(mx.io.CaffeDataIter(prototxt=f"{name}.prototxt", num_examples=wanted["label"].size))
     np.testing.assert_array_equal(labels, wanted["label"], strict=True)
-    exact = (
-        np.s_[0, :2] if name == "encoded" else np.s_[:]
-    )  # That Caffe's JPEG library upsampled chroma in another way.
-    np.testing.assert_array_equal(data[exact], wanted["data"][exact], strict=True)
-    assert np.abs(data - wanted["data"]).mean(axis=(2, 3, 4)).max() < 1
+    np.testing.assert_array_equal(data, wanted["data"], strict=True)
 
 
 def test_mxnets_example_runs_with_only_its_imports_changed(tmp_path, monkeypatch):

@@ -36,9 +36,9 @@ def sought(monkeypatch):
 def forbid_indexing(monkeypatch):
     decode = jpeg_scans.decode
 
-    def checked(entries, samples, boxes, windows, channels, builds, loops):
+    def checked(entries, samples, boxes, windows, channels, builds, *how):
         assert not builds[samples].any()
-        return decode(entries, samples, boxes, windows, channels, builds, loops)
+        return decode(entries, samples, boxes, windows, channels, builds, *how)
 
     monkeypatch.setattr(jpeg_scans, "decode", checked)
 

@@ -23,6 +23,7 @@ from headrace.types import Array, DALIDataType, DALIImageType
 __all__ = ["image", "image_crop", "image_random_crop", "image_slice"]
 __getattr__ = missing_operators(__name__, __all__)
 DEFAULT_DECODER = "nvimgcodec"
+_ROUTES = {"nvimgcodec": Route.NVJPEG, "triton": Route.TRITON, "libjpeg9": Route.LIBJPEG9}
 _decoder = operator(devices=("cpu", "mixed"))
 
 
@@ -33,13 +34,14 @@ class DecoderArguments(Common, total=False):
     `adjust_orientation` (on) applies EXIF orientation.
 
     With `device="mixed"`, the input is on the CPU and the output on the GPU. There, baseline JPEGs go to the `decoder`:
-    `"nvimgcodec"` (the default), or `"triton"`, whose pixels equal the CPU's.
+    `"nvimgcodec"` (the default), or `"triton"`, whose pixels equal the CPU's. Those are libjpeg-turbo's. On the CPU,
+    `"libjpeg9"` gives that library's instead, which upsamples chroma in another way, more slowly.
     """
 
     output_type: DALIImageType
     adjust_orientation: bool
     dtype: DALIDataType
-    decoder: Literal["nvimgcodec", "triton"]
+    decoder: Literal["nvimgcodec", "triton", "libjpeg9"]
 
 
 class _Crop(DecoderArguments, windows.CropArguments, total=False):
@@ -100,6 +102,8 @@ def _planner(arguments: DecoderArguments, choose: Callable[..., Window] | None =
         raise ArgumentError(f"dtype={dtype.name} is not supported; decode to another type, then cast")
     if arguments.get("decoder") == "triton" and arguments.get("device") != "mixed":
         raise ArgumentError("decoder='triton' runs on the GPU, so it needs device='mixed'")
+    if arguments.get("decoder") == "libjpeg9" and arguments.get("device") == "mixed":
+        raise ArgumentError("decoder='libjpeg9' runs on the CPU, so it needs device='cpu'")
 
     def plan(call: Call, data: Value, *corners: Value) -> Value:
         if data.layout == "HWC":
@@ -114,13 +118,8 @@ def _planner(arguments: DecoderArguments, choose: Callable[..., Window] | None =
 def _decoded(call: Call, data: Value, colour: DALIImageType, dtype: DALIDataType) -> Value:
     upright = call.option("adjust_orientation", True)
     pictures = Pictures(encoded_files(call, data), CHANNELS[colour], upright, deep=dtype is not types.UINT8)
-    route = (
-        Route.CPU
-        if not call.on_gpu
-        else Route.TRITON
-        if call.option("decoder", DEFAULT_DECODER) == "triton"
-        else Route.NVJPEG
-    )
+    decoder = call.option("decoder", DEFAULT_DECODER)
+    route = _ROUTES[decoder] if call.on_gpu or decoder == "libjpeg9" else Route.CPU
     stored = types.to_dali_type(pictures.dtype)
     data = Decoded(pictures.shapes, stored, "HWC", call.on_gpu, pictures, call.visits(), route, call.blame)
     if colour is types.BGR:

@@ -31,6 +31,8 @@ class CaffeDataIter(DataIter):
     `prototxt` is the text of a layer or of a network, or a path to that. Of several Data layers it takes the first, or
     the first in `phase`. An epoch is `num_examples // batch_size` batches, and `reset` neither rewinds nor skips any.
     `seed` fixes the crops and mirroring. As in MXNet, unknown arguments are ignored.
+
+    Caffe's pixels follow the JPEG library that it was built with. `decoder=None` gives libjpeg-turbo's, and is faster.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class CaffeDataIter(DataIter):
         dtype: Any = "float32",
         phase: str | None = None,
         seed: int | None = None,
+        decoder: str | None = "libjpeg9",
         data_name: str = "data",
         label_name: str = "softmax_label",
         **_: Any,
@@ -54,7 +57,8 @@ class CaffeDataIter(DataIter):
         images, labels = _read(dataset=dataset)
         if is_encoded:  # OpenCV applies EXIF orientation only when it is told the channels.
             colour = types.GRAY if channels == 1 else types.BGR
-            images = fn.decoders.image(images, output_type=colour, adjust_orientation=bool(layer.channels))
+            upright = bool(layer.channels)
+            images = fn.decoders.image(images, output_type=colour, adjust_orientation=upright, decoder=decoder)
         shape = (channels, layer.crop_size or size[0], layer.crop_size or size[1])
         images = fn.cast(fn.transpose(images, perm=[2, 0, 1]), dtype=kind)
         if layer.mean is not None:
