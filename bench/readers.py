@@ -18,10 +18,10 @@ from typing import Any
 import torch
 
 from bench.formats import FORMATS, Read
-from bench.loaders import LOADERS, Job, recipe
+from bench.loaders import PACKAGES
+from bench.recipes import Job, recipe
 from bench.support import ON_GPU, distinct, photos, private_cache, save, settle
 
-PACKAGES = {"headrace": "headrace"} | ({"DALI": "nvidia.dali"} if "DALI" in LOADERS else {})
 PARTS = ["alone", "train", "cold", "opening"]
 COLD = {
     "read_ahead off": {"read_ahead": False},

@@ -7,6 +7,7 @@ import os
 import platform
 import subprocess
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -23,9 +24,10 @@ from headrace.readers.caffe import write_encoded
 
 ON_GPU = torch.cuda.is_available() and os.environ.get("HEADRACE_BACKEND") != "cpu"
 warnings.filterwarnings("ignore", "headrace found no")
+Pictures = list[tuple[str, bytes, int]]  # each a name, a file and a label
 
 
-def photos(folder: Path | None) -> list[tuple[str, bytes, int]]:
+def photos(folder: Path | None) -> Pictures:
     return list(folder_pictures(folder) if folder else drawn_pictures())
 
 
@@ -58,6 +60,23 @@ def settle() -> None:
         time.sleep(0.1)
         if time.process_time() - before < 0.02:
             return
+
+
+@contextlib.contextmanager
+def busy_thread() -> Iterator[None]:
+    """A Python thread that never waits, as a training loop of small operations hardly does."""
+    stop = threading.Event()
+
+    def spin() -> None:
+        while not stop.is_set():
+            pass
+
+    (thread := threading.Thread(target=spin)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 def save(name: str, results: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from bench.cases import Kit
 from bench.support import ON_GPU
 
-_WINDOW = {"thresholds": [0, 0.1, 0.3, 0.5, 0.7, 0.9], "scaling": [0.3, 1.0], "aspect_ratio": [0.5, 2.0]}
+SSD_WINDOW = {"thresholds": [0, 0.1, 0.3, 0.5, 0.7, 0.9], "scaling": [0.3, 1.0], "aspect_ratio": [0.5, 2.0]}
 
 
 def ssd300_anchors() -> list[float]:
@@ -42,7 +42,7 @@ CASES: dict[str, Callable[[Kit], Any]] = {
     "bbox_paste": lambda k: k.fn.bbox_paste(_inputs(k)[0], ratio=2.5, paste_x=0.2, ltrb=True),
     "coord_flip": lambda k: k.fn.coord_flip(k.fn.reshape(k.floats, shape=[-1, 3])),
     "box_encoder": lambda k: k.fn.box_encoder(*_inputs(k, ON_GPU), anchors=ssd300_anchors(), offset=True)[0],
-    "random_bbox_crop": lambda k: k.fn.random_bbox_crop(*_inputs(k), num_attempts=50, **_WINDOW)[2],
+    "random_bbox_crop": lambda k: k.fn.random_bbox_crop(*_inputs(k), num_attempts=50, **SSD_WINDOW)[2],
     "roi_random_crop": lambda k: k.fn.roi_random_crop(
         k.host("images"), crop_shape=[*k.half, 3], roi_start=[4, 4, 0], roi_shape=[8, 8, 3]
     ),
