@@ -35,6 +35,10 @@ class _NotForRehearsal(HeadraceError):
     """A branch that no sample takes asked for work."""
 
 
+class NeedsOwnBatch(Exception):
+    """An operator whose samples depend on one another was given a group of batches."""
+
+
 def plan_batch(graph: Graph, selection: Selection, executor: Executor, fuse: bool, ledger: Ledger) -> Plan:
     """Run every phase but the last."""
     batch = _Evaluation(graph, executor, fuse, ledger, top := Scope(selection))
@@ -163,8 +167,14 @@ class Call:
         with self.ledger.waiting("plan"):
             return running.result()
 
+    def whole_batch(self) -> None:
+        """A plan calls this first if a sample's result depends on the others in its batch, or if it has effects."""
+        if self.selection.is_group:
+            raise NeedsOwnBatch
+
     def computed(self, values: Sequence[Value]) -> list[Batch]:
         """End a phase. The batches are on this operator's device, packed, and its own to change."""
+        self.whole_batch()
         if any(value.on_gpu for value in values) and not self.on_gpu:
             raise ArgumentError("it runs on the CPU, and an input is on the GPU; call .cpu() on that")
         return self._phase([primitives.upload(value) if self.on_gpu else value for value in values]) if values else []
@@ -172,6 +182,7 @@ class Call:
     def outside(self, work: Callable[[], list[Batch]]) -> list[Batch]:
         """Make this operator's outputs by the user's own code, on the compute stream if there is one."""
         self.operator.varies = True
+        self.whole_batch()
         if self.scope.rehearsal:
             raise _NotForRehearsal
         with self.ledger.working("functions"):

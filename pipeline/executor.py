@@ -74,6 +74,9 @@ class Executor:
     def start(self, plan: Plan, ledger: Ledger) -> Running:
         """Only work that the GPU's steps depend on is waited for."""
         ledger.notes.extend(plan.notes)
+        ledger.size += plan.size
+        if ledger.size > ledger.limit:
+            raise MemoryError("these batches are too large to be made together")
         tasks = self._cpu.start(plan, ledger)
         ready: Event | None = None
         checks: list[Callable[[], None]] = []

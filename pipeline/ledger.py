@@ -1,6 +1,7 @@
 """What happened to one batch: its steps, and the time that each stage of the pipeline spent on it."""
 
 import contextlib
+import math
 import threading
 from dataclasses import dataclass
 from time import perf_counter
@@ -39,13 +40,17 @@ _nesting = _Nesting()
 class Ledger:
     """Any thread may add to the lists."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: float = math.inf) -> None:
+        self.size, self.limit = 0, limit  # the bytes that its steps write, and the most that they may
         self.notes: list[Note] = []
         self.worked: list[tuple[str, float]] = []
         self.waited: list[tuple[str, float]] = []
         self.decoded: list[tuple[str, int]] = []
         self.bad: list[HeadraceError] = []  # the errors of the records that were skipped
         self.kept: Array | None = None  # the samples that remain, if any were left out
+
+    def take(self, other: "Ledger") -> None:
+        self.worked, self.waited, self.decoded = other.worked, other.waited, other.decoded
 
     def working(self, stage: str) -> "_Span":
         """Time a stage, less any spans inside it."""

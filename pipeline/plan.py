@@ -93,6 +93,14 @@ class Plan:
         read = [source for step in self.steps if not isinstance(step, Decode) for source in step.sources]
         return {*read, *(buffer for _, buffer in self.results)} - {step.out for step in self.steps}
 
+    @property
+    def size(self) -> int:
+        """The bytes that its steps write, and those of results that are only copied."""
+        copied = (batch for batch, buffer in self.results if buffer.data is not None)
+        return sum(step.out.size for step in self.steps) + sum(
+            int(batch.shapes.prod(axis=1).sum()) * batch.dtype.storage.itemsize for batch in copied
+        )
+
     def on(self, fed: Sequence[Batch] | None) -> "Plan":
         """The same steps on new buffers, for other external batches of the same shapes, or to keep, for none."""
 

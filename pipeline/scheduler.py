@@ -17,6 +17,7 @@ from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.executor import Executor, Running
 from headrace.pipeline.feeds import Feed
 from headrace.pipeline.graph import Graph, Operator
+from headrace.pipeline.grouping import Grouper, Member
 from headrace.pipeline.ledger import Ledger, Note, labelled
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.read_ahead import ReadAhead
@@ -44,7 +45,7 @@ class Intake(NamedTuple):
 class Job(NamedTuple):
     intake: Intake
     following: Cursor
-    started: Future[Running] | Exception
+    started: Future[Running] | Member | Exception
 
     def running(self) -> Running:
         if isinstance(self.started, Exception):
@@ -71,6 +72,9 @@ class Scheduler:
         self.totals = Totals()
         self._executor, self._planner, self._skipper = executor, planner, skipper
         self._batch_size, self._depth, self._setup = batch_size, depth, setup
+        # The user's own sources are not called further ahead than the user asked.
+        is_free = readers and not (feeds or skipper or self.device or any(one.source.is_users for one in readers))
+        self._grouper = Grouper(planner) if is_free else None
         self._read_ahead = ReadAhead(readers, batch_size)
         self._has_draws = any(reader.order.draws for reader in readers.values())
         self._batch_bytes = 0
@@ -130,7 +134,8 @@ class Scheduler:
     def prefetch(self, needed_now: bool = False, extra: int = 0) -> None:
         self._process = self._process or os.getpid()
         jobs, kept = self._jobs, self._kept
-        while len(jobs) < self._depth + extra and not (jobs and jobs[-1].intake.is_end):
+        depth = (self._depth + 1) * (self._grouper.size if self._grouper else 1) - 1
+        while len(jobs) < depth + extra and not (jobs and jobs[-1].intake.is_end):
             if not kept:
                 if not (intake := self._take(urgent=needed_now and not jobs)):
                     return
@@ -185,12 +190,12 @@ class Scheduler:
         if self._skipper:
             leave_out = bool(cursor.epochs and cursor.epochs.partial)
             return Job(intake, following, self._skipper.submit(selection, intake.ledger, leave_out))
-        return Job(intake, following, self._planner.submit(selection, intake.ledger))
+        return Job(intake, following, (self._grouper or self._planner).submit(selection, intake.ledger))
 
     def restart(self, cursor: Cursor) -> None:
         """Drop what was prefetched and go on from `cursor`. Batches from external sources are used again."""
         for job in reversed(self._jobs):
-            if isinstance(job.started, Future):
+            if not isinstance(job.started, Exception):
                 job.started.cancel()
             self._kept.appendleft(job.intake._replace(ledger=Ledger()))
         self._jobs.clear()

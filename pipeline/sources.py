@@ -115,6 +115,17 @@ class Selection:
     records: dict[Operator, tuple[Dataset, Places]]
     fed: dict[Operator, list[Batch]]
     epochs: Array
+    is_group: bool = False  # whether it is several batches
+
+    @classmethod
+    def joined(cls, parts: list["Selection"]) -> "Selection":
+        """Of batches from readers alone."""
+        records = {
+            operator: (dataset, Places(*map(np.concatenate, zip(*(part.records[operator][1] for part in parts)))))
+            for operator, (dataset, _) in parts[0].records.items()
+        }
+        sample_keys, epochs = map(np.concatenate, zip(*((part.keys, part.epochs) for part in parts)))
+        return cls(sample_keys, records, {}, epochs, True)
 
     @classmethod
     def at(
@@ -143,4 +154,5 @@ class Selection:
             },
             {operator: [batch.subset(samples) for batch in batches] for operator, batches in self.fed.items()},
             self.epochs[samples],
+            self.is_group,
         )

@@ -75,6 +75,14 @@ class Batch(Value):
     def subset(self, samples: Array) -> "Batch":
         return replace(self, shapes=self.shapes[samples], offsets=self.offsets[samples])
 
+    def split(self, bounds: list[int]) -> list["Batch"]:
+        """A packed host batch as several, which start at these samples. They share no elements."""
+        starts, form = [*self.offsets[bounds[:-1]].tolist(), len(self.data)], (self.dtype, self.layout, False)
+        return [
+            Batch(self.shapes[first:last], *form, self.data[start:end], self.offsets[first:last] - start)
+            for first, last, start, end in zip(bounds, bounds[1:], starts, starts[1:])
+        ]
+
     def packed(self, allocate: Callable[[int], Array] | None = None, share: Share = alone) -> "Batch":
         """A host batch with no gaps between its samples: a copy if there are some, or if given a way to `allocate`."""
         sizes = self.shapes.prod(axis=1)

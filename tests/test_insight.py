@@ -83,7 +83,7 @@ def test_stats_count_each_decoding_path_and_the_memory():
         pipe.run()
     first = pipe.stats(reset=True)
     pipe.run()
-    assert pipe.stats().decoded == {"seek index": 0.75, "libdeflate": 0.25} and first.decoded["nvImageCodec"] > 0
+    assert pipe.stats().decoded == {"seek index": 0.75, "libdeflate": 0.25} and first.decoded["Numba"] > 0
     assert first.working.keys() == {"sources", "plan", "decode"} and min(first.working.values()) > 0
     assert first.memory["host buffers"] > first.memory["batches in flight"] == 2 * 4 * 200 * 200 * 3
 

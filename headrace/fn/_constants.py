@@ -164,8 +164,11 @@ def one_hot(
     on, off = truncated(np.array([on_value, off_value], np.float32).astype(np.float64), dtype)
 
     def plan(call: Call, data: Value) -> Value:
-        if axis is None and data.rank and (data.shapes == 1).all():
-            data = primitives.reshape(data, data.shapes[:, :0])
+        if axis is None and data.rank and (singles := (data.shapes == 1).all(axis=1)).any():
+            if singles.all():
+                data = primitives.reshape(data, data.shapes[:, :0])
+            else:
+                call.whole_batch()
         along = checked_axis(-1 if axis is None else axis, data.rank + 1)
         layout, shapes = layout_with(data, [along], axis_name), np.insert(data.shapes, along, num_classes, axis=1)
         check_size(shapes)

@@ -114,6 +114,7 @@ def _from_stddev(stddev: Value, options: dict[str, Any]) -> Value:
 
 def _over_the_batch(call: Call, along: Along) -> tuple[dict[str, Value], Array]:
     """This ends a phase, since the samples of one are independent."""
+    call.whole_batch()
     data = call.in_memory(along.data)
     sums = Along(data, along.axes).moments()
     shapes = sums["total"].shapes

@@ -36,6 +36,7 @@ def batch_permutation(
     """
 
     def plan(call: Call) -> Value:
+        call.whole_batch()
         own = np.arange(call.size)
         if allow_repetitions:
             steps = (call.uniform(1) * (call.size - no_fixed_points)).astype(np.int64)
@@ -57,6 +58,7 @@ def permute_batch(data: DataNode, /, *, indices: PerSample[Integers], **common: 
     """
 
     def plan(call: Call, data: Value) -> Value:
+        call.whole_batch()
         if isinstance(indices, DataNode):
             order, counts = sample_numbers(call, "indices")
             require(counts == 1, lambda i: f"indices has {counts[i]} values, and needs 1 for each sample")
@@ -160,6 +162,7 @@ def _mixing(arguments: MixArguments, blending: str, cutting: str) -> Definition:
         raise ArgumentError(f"label_smoothing={smoothing} must be from 0 to 1")
 
     def plan(call: Call, images: Value, labels: Value) -> list[Value]:
+        call.whole_batch()
         draws, dtype = _draw(call, blending, cutting), arguments.get("dtype", images.dtype)
         axes = axes_of(as_image(images), "HW") if cutting else []
         own, other = _pair(call, images, "images")

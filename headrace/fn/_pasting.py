@@ -51,6 +51,8 @@ def pad(
         rows = or_all(chosen_axes(call, data), data)
         chosen, lengths, shapes = (np.arange(call.size)[:, None], rows), (1, rows.shape[1]), data.shapes.copy()
         least = call.vectors("shape", -1, lengths)
+        if (least <= 0).any():
+            call.whole_batch()
         sizes = np.where(least > 0, np.maximum(least, shapes[chosen]), shapes.max(axis=0)[rows])
         if align is not None:
             units = call.vectors("align", lengths=lengths)
@@ -134,6 +136,7 @@ def multi_paste(
             counts, shapes = np.full(call.size, len(pieces)), np.hstack([piece.shapes for piece in pieces])
             shapes = shapes.reshape(-1, pieces[0].rank)
         else:
+            call.whole_batch()
             ids, counts = sample_numbers(call, "in_ids")
             shapes = pieces[0].shapes[ids]
         owners = np.arange(call.size).repeat(counts)
