@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from headrace.errors import SampleError
+from headrace.kernels.jpeg_loops import loops
 from headrace.pipeline.cpu_executor import HostSurface
 from headrace.readers.decoding import Regions, Route
 from headrace.readers.pictures import Pictures
@@ -68,7 +69,7 @@ def decode_each(pictures: Pictures, use: Callable[[int, Array], None]) -> Faults
     for sample in range(count):
         try:
             memory = np.empty(regions.sizes[sample], np.uint8)
-            regions.decode(np.array([sample]), HostSurface(memory), np.zeros(count + 1, np.int64))
+            regions.decode(np.array([sample]), HostSurface(memory), np.zeros(count + 1, np.int64), loops)
             for doubt in regions.seeker.doubts() if regions.seeker else ():
                 if doubt.sample == sample:
                     raise doubt

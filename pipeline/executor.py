@@ -12,6 +12,7 @@ from headrace.errors import DamageWarning, SampleError
 from headrace.pipeline.cpu_executor import CpuExecutor, finish
 from headrace.pipeline.devices import Device, Event
 from headrace.pipeline.ledger import Ledger
+from headrace.pipeline.placing import plan_for
 from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Batch, Ranks, Value, current_operator
@@ -69,7 +70,7 @@ class Executor:
             else:
                 shared, value = value.on_gpu, replace(value, exclusive=False)
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
-        return Plan.of(roots, ranks)
+        return plan_for(roots, ranks)
 
     def start(self, plan: Plan, ledger: Ledger) -> Running:
         """Only work that the GPU's steps depend on is waited for."""

@@ -116,8 +116,10 @@ class _Join:
         sources, windows = zip(*map(_unviewed, pair))
         if windows[0].axes != windows[1].axes or not (source := self._before(sources)):
             return None
-        fields = (self._woven([getattr(one, name) for one in windows]) for name in ("start", "step", "shapes"))
-        window = Window(windows[0].axes, *fields, flips=windows[0].flips or windows[1].flips)  # type: ignore[misc]
+        start, step, shapes = (
+            self._woven([getattr(one, name) for one in windows]) for name in ("start", "step", "shapes")
+        )
+        window = Window(windows[0].axes, start, step, shapes, windows[0].flips or windows[1].flips)
         return Viewed(window.shapes, source.dtype, pair[0].layout, source.on_gpu, source, window)
 
     def _samplers(self, pair: Sequence[Any]) -> Value | None:

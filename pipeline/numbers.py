@@ -1,5 +1,6 @@
 """Works out stages on a few numbers for each sample at once, which costs a tenth of planning a phase for them."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from headrace.kernels.native import compile_loop
 from headrace.kernels.program import in_memory, packed, unpacked
 from headrace.kernels.stage import Stage
 from headrace.pipeline.values import Batch, Parameter, Staged, Value, Viewed
+from headrace.pipeline.window import dense_strides
 from headrace.types import Array, DALIDataType, to_dali_type
 
 FEW = 64
@@ -58,12 +60,12 @@ def _worked_out(value: Value, shape: tuple[int, ...]) -> Array | None:
 def _picked(value: Viewed, shape: tuple[int, ...]) -> Array | None:
     if not (batch := at_hand(value.source)) or not batch.shapes.all():
         return None
-    window, places = value.window, np.indices(shape).reshape(len(shape), 1, np.prod(shape, dtype=int))
-    at = batch.offsets[:, None] + np.zeros(places.shape[2], np.int64)
+    window, places = value.window, np.indices(shape).reshape(len(shape), 1, math.prod(shape))
+    at, strides = batch.offsets[:, None] + np.zeros(places.shape[2], np.int64), dense_strides(batch.shapes)
     for own, axis in enumerate(window.axes):
-        if axis >= 0:
+        if axis >= 0:  # A window may leave its source.
             index = window.start[:, own, None] + window.step[:, own, None] * places[own]
-            at += index.clip(0, batch.shapes[:, axis, None] - 1) * batch.shapes[:, axis + 1 :].prod(axis=1)[:, None]
+            at += np.maximum(np.minimum(index, batch.shapes[:, axis, None] - 1), 0) * strides[:, axis, None]
     return batch.data[at]
 
 

@@ -1,6 +1,5 @@
-"""`Pipeline` and `pipeline_def`."""
+"""`Pipeline`."""
 
-import functools
 import inspect
 import os
 import secrets
@@ -8,11 +7,11 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import conditionals, explanation
-from headrace.pipeline.arguments import NO_EFFECT, NOT_SUPPORTED, checked, dismiss
+from headrace.pipeline.arguments import checked, dismiss
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
 from headrace.pipeline.feeds import ExternalSource, Feed
@@ -85,7 +84,7 @@ class Pipeline:
         **tuning: Any,
     ) -> None:
         for name, value in tuning.items():
-            dismiss(name, value, _PIPELINE_ARGUMENTS)
+            dismiss(name, value, ARGUMENTS)
         if num_threads in (None, -1):
             num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         if isinstance(prefetch_queue_depth, dict):
@@ -153,7 +152,7 @@ class Pipeline:
         if self._scheduler:
             return
         if not self._outputs:
-            _define(self, self.define_graph)
+            define(self, self.define_graph)
         if not self._outputs:
             raise HeadraceError("the pipeline has no outputs; return them from its function, or call set_outputs")
         graph = Graph(self._outputs, self.seed, self._preserved)
@@ -312,39 +311,11 @@ def _meta(order: RecordOrder) -> dict[str, Any]:
     }
 
 
-def _define(pipeline: Pipeline, function: Callable[[], Any]) -> None:
+def define(pipeline: Pipeline, function: Callable[[], Any]) -> None:
     with pipeline:
         outputs = conditionals.defined(function) if pipeline._conditionals else function()
     if outputs is not None:
         pipeline.set_outputs(*(outputs if isinstance(outputs, tuple | list) else [outputs]))
 
 
-_PIPELINE_ARGUMENTS = frozenset(inspect.signature(Pipeline).parameters) - {"tuning"}
-_SHADOWED = {"checkpoint", "max_bad_share", "on_error", "output_dtype", "output_layout", "output_ndim"}
-Factory = Callable[..., Pipeline]
-
-
-@overload
-def pipeline_def(fn: Callable[..., Any], **defaults: Any) -> Factory: ...
-@overload
-def pipeline_def(fn: None = None, **defaults: Any) -> Callable[[Callable[..., Any]], Factory]: ...
-def pipeline_def(fn: Callable[..., Any] | None = None, **defaults: Any) -> Any:
-    """Turn a function that returns nodes into one that returns a `Pipeline` of them.
-
-    It then takes `Pipeline`'s arguments too, as does the decorator. One that the function names goes to both,
-    except those on errors, checkpoints and outputs, which a function may well have for its own ends.
-    """
-    if fn is None:
-        return functools.partial(pipeline_def, **defaults)
-    own = inspect.signature(fn).parameters
-
-    @functools.wraps(fn)
-    def make(*args: Any, **kwargs: Any) -> Pipeline:
-        internal = (NO_EFFECT | NOT_SUPPORTED | _SHADOWED) - own.keys()
-        settings = {name: kwargs[name] for name in kwargs.keys() & (_PIPELINE_ARGUMENTS - _SHADOWED | internal)}
-        pipeline = Pipeline(**(defaults | settings))
-        named = {name: value for name, value in kwargs.items() if name in own or name not in settings}
-        _define(pipeline, functools.partial(fn, *args, **named))
-        return pipeline
-
-    return make
+ARGUMENTS = frozenset(inspect.signature(Pipeline).parameters) - {"tuning"}

@@ -141,7 +141,7 @@ def _definition(code: CodeType, source: str) -> Any:
 
     def matches(node: Any) -> bool:
         if isinstance(node, ast.FunctionDef):
-            return (node.name, [*node.decorator_list, node][0].lineno) == (code.co_name, code.co_firstlineno)
+            return (node.name, (node.decorator_list or [node])[0].lineno) == (code.co_name, code.co_firstlineno)
         start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
         inside = [spot for spot in spots if spot != (node.lineno, node.col_offset)]
         is_here = (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
@@ -175,7 +175,9 @@ def rewritten(code: CodeType, file: str) -> CodeType | None:
     function.args.defaults, function.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     for parameter in ast.walk(node.args):
         parameter.annotation = None  # type: ignore[attr-defined]
-    body = node.body if isinstance(node, ast.FunctionDef) else [ast.copy_location(ast.Return(node.body), node)]
+    body: list[Any] = (
+        node.body if isinstance(node, ast.FunctionDef) else [ast.copy_location(ast.Return(node.body), node)]
+    )
     start, end = _parsed(f"{_RESULT} = None\nreturn {_RESULT}", node)
     function.body = [start, *rewriter.with_one_return(body), end]
     rewriter.generic_visit(function)

@@ -133,7 +133,7 @@ class CropSeeker(Seeker):
         verdicts = jpeg_scans.decode(entries, samples, self.boxes, windows, channels, builds, *how)
         self.built[samples], self._surplus[samples] = builds[samples], verdicts == SURPLUS
         _refuse_damage(samples, verdicts)
-        return samples[verdicts == UNKNOWN], np.count_nonzero(known == SOUND)
+        return samples[verdicts == UNKNOWN], int(np.count_nonzero(known == SOUND))
 
     def doubts(self) -> list[SampleError]:
         """Files that decode, but show signs of damage."""

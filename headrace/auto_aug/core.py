@@ -18,9 +18,9 @@ from headrace.readers import keys
 __all__ = ["Policy", "augmentation", "select", "signed_bin"]
 
 
-def own_seed(seed: int | None, *stream: int) -> int | None:
+def own_seed(seed: int | None, *stream: int) -> int:
     """Draws with one seed are independent if their `stream`s differ."""
-    return None if seed is None or seed < 0 else int(keys.combine(seed, *stream)[0]) >> 1
+    return -1 if seed is None or seed < 0 else int(keys.combine(seed, *stream)[0]) >> 1
 
 
 def pick(count: int, seed: int | None, *stream: int, shape: Any = None) -> DataNode:
@@ -144,7 +144,7 @@ _Augmentation = Augmentation  # DALI's examples annotate with this.
 
 def augmentation(function: Any = None, *, augmentation_cls: Any = None, **settings: Any) -> Any:
     """A decorator that makes an `Augmentation`, with any of its settings."""
-    make = partial(augmentation_cls or Augmentation, **settings)
+    make: Any = partial(augmentation_cls or Augmentation, **settings)
     return make if function is None else make(function)
 
 

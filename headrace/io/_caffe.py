@@ -44,7 +44,7 @@ class CaffeDataIter(DataIter):
         dtype: Any = "float32",
         phase: str | None = None,
         seed: int | None = None,
-        decoder: str | None = "libjpeg9",
+        decoder: Any = "libjpeg9",
         data_name: str = "data",
         label_name: str = "softmax_label",
         **_: Any,
