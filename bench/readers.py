@@ -21,6 +21,7 @@ from bench.formats import FORMATS, Read
 from bench.loaders import PACKAGES
 from bench.recipes import Job, recipe
 from bench.support import ON_GPU, distinct, photos, private_cache, save, settle
+from bench.timing import Disagreement
 
 PARTS = ["alone", "train", "cold", "opening"]
 COLD = {
@@ -48,11 +49,10 @@ def built(peer: str, read: Read, job: Job, **arguments: Any) -> Any:
     return pipe
 
 
-def check_agreement(name: str, read: Read, job: Job, files: list[bytes]) -> None:
-    for peer in peers(name):
-        batch = built(peer, read, job).run()[0]
-        if [batch.at(index).tobytes() for index in range(job.batch_size)] != files[: job.batch_size]:
-            raise SystemExit(f"{name}: {peer} does not give the bytes that were written")
+def check_bytes(peer: str, read: Read, job: Job, files: list[bytes]) -> None:
+    batch = built(peer, read, job).run()[0]
+    if [batch.at(index).tobytes() for index in range(job.batch_size)] != files[: job.batch_size]:
+        raise Disagreement(f"{peer} does not give the bytes that were written")
 
 
 def rate(pipe: Any, job: Job, records: int, seconds: float = 0) -> float:
@@ -149,7 +149,8 @@ def compare_reading(
     results, records = {}, len(files)
     alone, train = (Job("", own, given.batch_size, given.threads) for own in ("", "train"))
     with written(name, files, given.scratch) as (read, folder):
-        check_agreement(name, read, alone, files)
+        for peer in peers(name):
+            check_bytes(peer, read, alone, files)
         if "train" in given.parts and not earlier:  # Seek indexes go by content, so these serve every format.
             rate(built("headrace", read, train), train, _INDEXING_EPOCHS * records)
         for part in filter(given.parts.__contains__, PARTS[:3]):

@@ -4,17 +4,18 @@ import argparse
 import importlib
 import io
 import os
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from bench.loaders import LOADERS
-from bench.operators import rate
-from bench.support import photos, save
+from bench.loaders import PACKAGES
+from bench.support import Pictures, photos, save
+from bench.timing import Clock, Disagreement, Table, Timing, running
 
 
 class Samples:
@@ -48,13 +49,29 @@ def pipeline(package: str, samples: Samples, batch: bool, parallel: bool, worker
     return pipe
 
 
-def compare(make: Any, given: argparse.Namespace) -> list[list[float]]:
-    pipes = list(map(make, ("headrace", "nvidia.dali")))
+def _compare(samples: Samples, batch: bool, parallel: bool, workers: int, clock: Clock) -> Timing:
+    pipes = [pipeline(package, samples, batch, parallel, workers) for package in PACKAGES.values()]
     for pipe in pipes:
         pipe.start_py_workers()
     if not all(np.array_equal(*(one.as_array() for one in pair)) for pair in zip(*(pipe.run() for pipe in pipes))):
-        raise SystemExit("headrace and DALI disagree")
-    return [[rate(pipe, given.seconds) for pipe in pipes] for _ in range(given.rounds)]
+        raise Disagreement("headrace and DALI give different batches")
+    return clock.in_turn(*map(running, pipes), drained=4 + workers)
+
+
+def cells(pictures: Pictures, workers: int, clock: Clock) -> dict[str, Callable[[], Timing]]:
+    files = [data for _, data, _ in pictures[:64]]
+    large = list(map(_decoded, files))
+    sources = {
+        "32-pixel arrays": Samples([picture[::7, ::7].copy() for picture in large], 256),
+        "224-pixel arrays": Samples(large, 64),
+        "Pillow decodes": Samples(files, 16, _decoded),
+    }
+    return {
+        f"external_source, {kind}, {where}, by {unit}": partial(
+            _compare, samples, unit == "batch", where == "parallel", workers, clock
+        )
+        for (kind, samples), where, unit in product(sources.items(), ("serial", "parallel"), ("batch", "sample"))
+    }
 
 
 def main() -> None:
@@ -64,24 +81,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="the least that each timing takes")
     given = parser.parse_args()
-    if "DALI" not in LOADERS:
+    if "DALI" not in PACKAGES:
         raise SystemExit("This benchmark needs DALI: pip install -e '.[bench]'")
-    files = [data for _, data, _ in photos(given.folder)[:64]]
-    large, results = list(map(_decoded, files)), {}
-    sources = {
-        "32-pixel arrays": Samples([picture[::7, ::7].copy() for picture in large], 256),
-        "224-pixel arrays": Samples(large, 64),
-        "Pillow decodes": Samples(files, 16, _decoded),
-    }
+    table = Table()
     print("Samples a second, and the ratio to DALI with its range")
-    for kind, samples in sources.items():
-        for parallel, batch in ((False, True), (False, False), (True, True), (True, False)):
-            name = f"{kind}, {'parallel' if parallel else 'serial'}, by {'batch' if batch else 'sample'}"
-            make = partial(pipeline, samples=samples, batch=batch, parallel=parallel, workers=given.workers)
-            rounds = results[name] = compare(make, given)
-            speed, ratios = median(ours for ours, _ in rounds), [ours / theirs for ours, theirs in rounds]
-            print(f"{name:40} {speed:9,.0f}/s {median(ratios):5.2f}x ({min(ratios):.2f}-{max(ratios):.2f})", flush=True)
-    save("sources", {"workers": given.workers, "samples_per_second": results})
+    for name, measure in cells(photos(given.folder), given.workers, Clock(given.seconds, given.rounds)).items():
+        table.add(name, measure)
+    save("sources", {"workers": given.workers} | table.summarize(3))
+    raise SystemExit(bool(table.failed))
 
 
 if __name__ == "__main__":

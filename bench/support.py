@@ -52,14 +52,19 @@ def private_cache(**environment: str) -> Iterator[None]:
         yield
 
 
+def wait_until_idle(interval: float) -> None:
+    """Wait, for 10 seconds at most, until this process's threads have done next to nothing for so long."""
+    for _ in range(round(10 / interval)):
+        before = time.process_time()
+        time.sleep(interval)
+        if time.process_time() - before < interval / 5:
+            return
+
+
 def settle() -> None:
     """Wait until a dropped loader's threads have stopped working."""
     gc.collect()
-    for _ in range(100):
-        before = time.process_time()
-        time.sleep(0.1)
-        if time.process_time() - before < 0.02:
-            return
+    wait_until_idle(0.1)
 
 
 @contextlib.contextmanager

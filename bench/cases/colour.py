@@ -31,6 +31,7 @@ CASES: dict[str, Callable[[Kit], Any]] = {
     "color_space_conversion to YCbCr": _conversion("YCbCr"),
     "lookup_table": lambda k: k.fn.lookup_table(k.images, keys=list(range(256)), values=_GAMMA, dtype=k.types.UINT8),
     "equalize": lambda k: k.fn.equalize(k.images),
+    "experimental.equalize": lambda k: k.fn.experimental.equalize(k.images),
     "noise.gaussian, random": lambda k: k.fn.noise.gaussian(k.images, stddev=10),
     "noise.salt_and_pepper, random": lambda k: k.fn.noise.salt_and_pepper(k.images),
     "erase": lambda k: k.fn.erase(k.images, anchor=(0.1, 0.2, 0.6, 0.5), shape=(0.3, 0.3, 0.2, 0.4), normalized=True),
