@@ -28,7 +28,7 @@ NO_EFFECT = frozenset(
     max_streams memory_stats minibatch_size no_copy preallocate_height_hint preallocate_width_hint
     prefetch_queue_depth preserve py_callback_pickler seed set_affinity
     skip_cached_images split_stages stream_policy temp_buffer_hint tensor_init_bytes use_chunk_allocator use_copy_kernel
-    cache_header_information register_buffers use_o_direct
+    cache_header_information py_num_workers py_start_method read_ahead register_buffers use_o_direct
     """.split()  # noqa: SIM905
 )
 

@@ -161,7 +161,7 @@ def negated(value: Any) -> Any:
 
 
 def _truth(value: Any) -> Any:
-    return expression("!=", value, 0) if isinstance(value, DataNode) else bool(value)
+    return either(value, lambda: True, lambda: False)
 
 
 def every(first: Callable[[], Any], *others: Callable[[], Any]) -> Any:

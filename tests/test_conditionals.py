@@ -1,4 +1,5 @@
 import functools
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -132,6 +133,56 @@ def test_statements_mean_for_each_sample_what_they_do_in_python(monkeypatch):
     got = [batch.as_array().tolist() for batch in conditional(statements, numbers, MIXED).run()]
     monkeypatch.setattr(fn.reductions, "max", lambda x: x)
     assert got == [list(column) for column in zip(*(statements(fn, None, *pair) for pair in zip(numbers, MIXED)))]
+
+
+def test_and_takes_numbers_of_any_rank():
+    graph = lambda fn, _, flag, label: (flag and label != 0) or label == 7
+    got = conditional(graph, MIXED, np.int32([[0], [0], [3], [7], [1], [0]])).run()[0].as_array()
+    assert got.tolist() == [False, False, True, True, True, False]
+
+
+STEPS = [
+    brighter,
+    lambda x: fn.flip(x),
+    lambda x: fn.crop(x, crop=(9, 11), out_of_bounds_policy="pad", fill_values=(1, 2, 3), crop_pos_x=0.2),
+    lambda x: fn.resize(x, size=(13, 10)),
+    lambda x: fn.rotate(x, angle=fn.random.uniform(range=(-40, 40), seed=1), fill_value=9),
+    lambda x: fn.hue(x, hue=fn.random.uniform(range=(0, 90), seed=2)),
+    lambda x: fn.gaussian_blur(x, sigma=0.7),
+    lambda x: fn.cast(x - fn.reductions.mean(x, axes=(0, 1)) + 99, dtype=types.UINT8),
+    lambda x: fn.noise.gaussian(x, stddev=9, seed=3),
+    lambda x: fn.transpose(x, perm=(1, 0, 2), transpose_layout=False),
+    lambda x: fn.cat(x, fn.flip(x), axis=0),
+    lambda x: fn.equalize(x),
+    lambda x: x[:, :, ::-1],
+]
+
+
+def random_program(random, depth):
+    """Each item is a step, or a flag's number and two more programs."""
+    return [
+        (random.integers(3), random_program(random, depth - 1), random_program(random, depth - 1))
+        if depth and random.random() < 0.5
+        else STEPS[random.integers(len(STEPS))]
+        for _ in range(random.integers(3) + (depth == 2))
+    ]
+
+
+def follow(program, x, flags):
+    for item in program:
+        x = item(x) if callable(item) else follow(item[1], x, flags) if flags[item[0]] else follow(item[2], x, flags)
+    return x
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_TEST_SEEDS", 6))))
+def test_random_programs_give_each_sample_its_own_path(seed, jpegs):
+    random = np.random.default_rng(seed)
+    program, flags = random_program(random, 2), np.int32(random.random((3, 4)) < random.random((3, 1)))
+    files, end = as_bytes(jpegs[:4]), STEPS[seed % 5]
+    graph = lambda fn, _, x, *nodes: end(follow(program, fn.decoders.image(x), nodes))
+    for place, got in enumerate(first_output(conditional(graph, files, *flags))):
+        wanted = first_output(build(lambda fn, _, x: graph(fn, _, x, *flags[:, place]), files))  # noqa: B023
+        assert_close([got], [wanted[place]], 1)
 
 
 def test_results_equal_dalis():
