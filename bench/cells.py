@@ -1,6 +1,7 @@
 """One operator, reader or recipe, timed beside its peer in one setting, after a check that they agree."""
 
 import contextlib
+import gc
 import importlib
 import io
 import pkgutil
@@ -171,6 +172,7 @@ def recipe_cell(name: str, pictures: Pictures, setting: Setting, clock: Clock) -
     """The speed of later epochs, with a seek index. One pipeline exists at a time, since batches may be large."""
 
     def rate(package: str, job: recipes.Job) -> float:
+        gc.collect()
         finish = (lambda *batch: mixed(job, *batch)) if job.mix_in_torch else None
         step = _stepping(package, recipes.pipeline(package, job), setting.through, output_count(job), finish)
         return clock.rate(step, _INDEXING_EPOCHS * batches + 1 if package == "headrace" else 2)

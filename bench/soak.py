@@ -1,6 +1,7 @@
-"""Runs pipelines in the ways that could leak, and exits with 1 if memory, threads, processes or files grow. For Linux.
+"""Runs pipelines in the ways that could leak, and exits with 1 if memory, threads, processes or files grow.
 
-One loader lives for the whole run. Others are made and dropped, on damaged data in each format.
+One loader lives for the whole run. Others are made and dropped, on damaged data in each format. It needs Linux, with
+glibc 2.33 or later.
 """
 
 import argparse
@@ -32,19 +33,34 @@ from headrace.plugin.pytorch import DALIGenericIterator
 
 BATCH_SIZE, THREADS, RECORDS = 8, 2, 64
 # How far the last fifth's median may be above the second's. The first fifth compiles kernels and fills pools.
-ALLOWED = {"resident MB": 40, "threads": 1, "child processes": 0, "file handles": 2}
+ALLOWED = {"resident MB": 40, "allocated MB": 30, "threads": 1, "child processes": 0, "file handles": 2}
+
+
+class _MallocInfo(ctypes.Structure):
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
+
+
+def _allocated() -> float:
+    """What malloc has lent out, in MB. If only resident memory grows, malloc is keeping what was freed."""
+    (libc := ctypes.CDLL(None)).mallinfo2.restype = _MallocInfo
+    libc.malloc_trim(0)
+    info = libc.mallinfo2()
+    return (info.uordblks + info.hblkhd) / 1e6
 
 
 def usage() -> dict[str, float]:
-    """Mapped pages of files are the system's cache, and memory that malloc holds but is free to reuse is no leak."""
+    """Mapped pages of files are the system's cache, and do not count."""
     settle()
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    allocated = _allocated()
     status, children = Path("/proc/self/status").read_text(), 0
     for task in (tasks := list(Path("/proc/self/task").iterdir())):
         with contextlib.suppress(OSError):  # The thread may have ended.
             children += len((task / "children").read_text().split())
     resident = sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", status))) / 1000
-    return dict(zip(ALLOWED, (resident, len(tasks), children, len(os.listdir("/proc/self/fd"))), strict=True))
+    return dict(
+        zip(ALLOWED, (resident, allocated, len(tasks), children, len(os.listdir("/proc/self/fd"))), strict=True)
+    )
 
 
 def _loader(read: Read, name: str = "train", on_error: str = "skip") -> Any:
