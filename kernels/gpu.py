@@ -13,43 +13,49 @@ from headrace.compiling import brief
 from headrace.kernels import table
 from headrace.kernels.expression import argument, int32, int64, pointer
 from headrace.kernels.filters import locate, weight
+from headrace.kernels.interleaving import store_run
 from headrace.kernels.language import INTERPRETED, jit, tl
 from headrace.kernels.program import Program, Read, in_memory, pixel
 from headrace.kernels.routines import Routine
-from headrace.kernels.table import load_float, load_int, place
+from headrace.kernels.table import load_float, load_int, place, run_of
 from headrace.kernels.trace import Trace, as_jit, define
 from headrace.types import Array, DALIDataType
 
 # The interpreter's cost follows the number of blocks, and it keeps its state in globals.
 BLOCK = 8192 if INTERPRETED else 256
 _one_at_a_time = threading.Lock() if INTERPRETED else contextlib.nullcontext()
+_LIGHT = 256  # lines of a trace
 compiled_only: list[Any] | None = None  # set by `offline.compiling_for`
 
-OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.OUT, table.HEAD_COLUMNS))
+HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
 STRIDE, LOW, HIGH, ORIGIN, STEP, COUNT, FILTER, LEAD, SCALE = map(tl.constexpr, range(table.AXIS_COLUMNS))
 Y_AXIS, X_AXIS = tl.constexpr(table.Y_AXIS), tl.constexpr(table.X_AXIS)
 
 
 @jit
-def _gather(
-    source: tl.tensor, read: tl.tensor, at: tl.tensor, live: tl.tensor, CHANNELS: tl.constexpr
-) -> tuple[tl.tensor, ...]:
-    # A plane's offset is 64-bit, since a batch may pass 2**31 elements; `at`, within one sample, need not be.
-    first = tl.load(source + tl.load(read) + at, mask=live, other=0)
+def _planes(source: tl.tensor, read: tl.tensor) -> tuple[tl.tensor, ...]:
+    # A plane's offset is 64-bit, since a batch may pass 2**31 elements; one within a sample need not be.
+    return source + tl.load(read), source + tl.load(read + 1), source + tl.load(read + 2), source + tl.load(read + 3)
+
+
+@jit
+def _gather(planes: tl.tensor, at: tl.tensor, CHANNELS: tl.constexpr, live: Any = None, other: Any = None) -> Any:
+    first = tl.load(planes[0] + at, live, other)
     second, third, fourth = first, first, first
     if CHANNELS > 1:
-        second = tl.load(source + tl.load(read + 1) + at, mask=live, other=0)
+        second = tl.load(planes[1] + at, live, other)
     if CHANNELS > 2:
-        third = tl.load(source + tl.load(read + 2) + at, mask=live, other=0)
+        third = tl.load(planes[2] + at, live, other)
     if CHANNELS > 3:
-        fourth = tl.load(source + tl.load(read + 3) + at, mask=live, other=0)
+        fourth = tl.load(planes[3] + at, live, other)
     return first, second, third, fourth
 
 
 @jit
 def _step_to(axis: tl.tensor, index: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     low = load_int(axis + LOW)
-    return (index - low) * load_int(axis + STRIDE), (index >= low) & (index <= load_int(axis + HIGH))
+    count = tl.maximum(load_int(axis + HIGH) - low + 1, 0)
+    return (index - low) * load_int(axis + STRIDE), (index - low).to(tl.uint32) < count.to(tl.uint32)
 
 
 @jit
@@ -58,64 +64,112 @@ def _copy(
 ) -> tuple[tl.tensor, ...]:
     down, inside_y = _step_to(read + Y_AXIS, y)
     across, inside_x = _step_to(read + X_AXIS, x)
-    return _gather(source, read, down + across, live & inside_y & inside_x, CHANNELS)
+    return _gather(_planes(source, read), down + across, CHANNELS, live & inside_y & inside_x, 0)
 
 
 @jit
 def _taps(axis: tl.tensor, index: tl.tensor) -> tuple[tl.tensor, ...]:
     first, distance = locate(tl.load(axis + ORIGIN), tl.load(axis + STEP), load_float(axis + LEAD), index)
-    return first, distance, load_float(axis + SCALE), load_int(axis + FILTER), load_int(axis + COUNT)
+    return (
+        first,
+        distance,
+        load_float(axis + SCALE),
+        load_int(axis + FILTER),
+        load_int(axis + HIGH),
+        load_int(axis + STRIDE),
+    )
+
+
+@jit
+def _tap(taps: tl.tensor, number: tl.tensor, FILTERS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The offset and weight of one of the `_taps` along an axis."""
+    first, distance, scale, filter, last, stride = taps
+    offset = tl.minimum(tl.maximum(first + number, 0), last) * stride
+    return offset, weight(filter, (distance + number) * scale, FILTERS)
+
+
+@jit
+def _as_float(value: tl.tensor) -> tl.tensor:
+    """A byte goes into the low bits of 2**23, since the GPU converts one at an eighth of the rate at which it adds."""
+    if value.dtype == tl.uint8:
+        value = (value.to(tl.int32) | 0x4B000000).to(tl.float32, bitcast=True) - 8388608.0
+    return value.to(tl.float32)
 
 
 @jit
 def _resample(
-    source: tl.tensor,
-    read: tl.tensor,
-    y: tl.tensor,
-    x: tl.tensor,
-    live: tl.tensor,
-    CHANNELS: tl.constexpr,
-    FILTERS: tl.constexpr,
+    source: tl.tensor, read: tl.tensor, y: tl.tensor, x: tl.tensor, CHANNELS: tl.constexpr, FILTERS: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
     """Both axes in one pass, so no image lies between them. Neighbouring threads share their taps through L1."""
-    top, top_distance, scale_y, filter_y, rows = _taps(read + Y_AXIS, y)
-    left, left_distance, scale_x, filter_x, columns = _taps(read + X_AXIS, x)
-    last_y, stride_y = load_int(read + Y_AXIS + HIGH), load_int(read + Y_AXIS + STRIDE)
-    last_x, stride_x = load_int(read + X_AXIS + HIGH), load_int(read + X_AXIS + STRIDE)
-    live = live & (last_y >= 0) & (last_x >= 0)
+    taps_y, rows = _taps(read + Y_AXIS, y), load_int(read + Y_AXIS + COUNT)
+    taps_x, columns = _taps(read + X_AXIS, x), load_int(read + X_AXIS + COUNT)
+    # Every tap is clamped to a pixel of the source, so if it has any, loads need no mask.
+    columns = tl.where((load_int(read + Y_AXIS + HIGH) >= 0) & (load_int(read + X_AXIS + HIGH) >= 0), columns, 0)
+    planes = _planes(source, read)
     total = tl.full(x.shape, 0.0, tl.float32)
     sum0, sum1, sum2, sum3 = total, total, total, total
-    row = 0
-    while row < rows:  # Triton 3.6's interpreter fails on `range` with a bound that is not a constant.
-        weight_y = weight(filter_y, (top_distance + row) * scale_y, FILTERS)
-        down = tl.minimum(tl.maximum(top + row, 0), last_y) * stride_y
-        column = 0
-        while column < columns:
-            share = weight_y * weight(filter_x, (left_distance + column) * scale_x, FILTERS)
-            across = tl.minimum(tl.maximum(left + column, 0), last_x) * stride_x
-            tap0, tap1, tap2, tap3 = _gather(source, read, down + across, live, CHANNELS)
-            total += share
-            sum0 += share * tap0.to(tl.float32)
-            sum1 += share * tap1.to(tl.float32)
-            sum2 += share * tap2.to(tl.float32)
-            sum3 += share * tap3.to(tl.float32)
-            column += 1
-        row += 1
-    norm = 1.0 / total
+    left = 0
+    while left < columns:  # Triton 3.6's interpreter fails on `range` with a bound that is not a constant.
+        # Four columns' offsets and weights stay in registers for all the rows.
+        strip = [_tap(taps_x, left + column, FILTERS) for column in (0, 1, 2, 3)]
+        row = 0
+        while row < rows:
+            down, weight_y = _tap(taps_y, row, FILTERS)
+            for column in tl.static_range(4):
+                if left + column < columns:
+                    across, weight_x = strip[column]
+                    tap0, tap1, tap2, tap3 = _gather(planes, down + across, CHANNELS)
+                    share = weight_y * weight_x
+                    total += share
+                    sum0 += share * _as_float(tap0)
+                    sum1 += share * _as_float(tap1)
+                    sum2 += share * _as_float(tap2)
+                    sum3 += share * _as_float(tap3)
+            row += 1
+        left += 4
+    norm = 1.0 / tl.where(columns > 0, total, 1.0)
     return sum0 * norm, sum1 * norm, sum2 * norm, sum3 * norm
 
 
 @jit
 def _store(
-    out: tl.tensor, row: tl.tensor, y: tl.tensor, x: tl.tensor, live: tl.tensor, channel: tl.constexpr, value: tl.tensor
+    out: tl.tensor,
+    row: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    live: tl.tensor,
+    values: tl.tensor,
+    CHANNELS: tl.constexpr,
 ) -> None:
-    plane = out + tl.load(row + OUT) + tl.load(row + OUT_CHANNEL) * channel
-    tl.store(plane + (y * load_int(row + OUT_Y) + x * load_int(row + OUT_X)), value, mask=live)
+    at = y * load_int(row + OUT_Y) + x * load_int(row + OUT_X)
+    plane, step = out + tl.load(row + OUT), tl.load(row + OUT_CHANNEL)
+    for channel in tl.static_range(CHANNELS):
+        tl.store(plane + step * channel + at, values[channel], mask=live)
+
+
+@jit
+def _store_interleaved(
+    out: tl.tensor,
+    row: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    live: tl.tensor,
+    first: tl.tensor,
+    count: tl.tensor,
+    values: tl.tensor,
+    CHANNELS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    if (load_int(row + HEIGHT) == 1) | (load_int(row + OUT_Y) == load_int(row + WIDTH) * CHANNELS):
+        blocks = [tl.broadcast_to(value, x.shape) for value in values]
+        store_run(out, tl.load(row + OUT) + first.to(tl.int64) * CHANNELS, count, blocks, CHANNELS, BLOCK)
+    else:  # Another axis lies between y and x.
+        _store(out, row, y, x, live, values, CHANNELS)
 
 
 @lru_cache(maxsize=256)
-def kernel(program: Program) -> Any:
-    """`fused(rows, blocks, out, *sources)`."""
+def _compiled(program: Program) -> tuple[Any, int]:
+    """`fused(rows, blocks, out, *sources)`, and the pixels in each of its blocks."""
     operands: list[Any] = []
     for index, (_, read) in enumerate(program.reads):
         lanes = (argument(f"read{index}_{lane}", read.element) for lane in range(program.lanes))
@@ -123,25 +177,49 @@ def kernel(program: Program) -> Any:
     y, x = argument("y", int32), argument("x", int32)
     results = pixel(program, pointer(argument("row", int64)), y, x, operands)
     trace = Trace.of([*results, x])  # With one more, because Triton unwraps a tuple of one.
-    return _fused(trace, program.reads, program.lanes, program.columns[-1])
+    size, is_interleaved = _pixels_for(trace, program), program.pitch == program.channels > 1
+    return _fused(trace, program.reads, program.lanes, program.columns[-1], size, is_interleaved), size
+
+
+def _pixels_for(trace: Trace, program: Program) -> int:
+    """A thread reads the table before its first pixel, so a light kernel gives it eight, whose loads overlap.
+
+    With so many, a heavy kernel would run out of registers.
+    """
+    is_sampled = any(read.filters or read.anywhere for _, read in program.reads)
+    is_light = not is_sampled and len(program.reads) <= 2 and len(trace.lines) <= _LIGHT
+    return 4 * BLOCK if is_light and not INTERPRETED else BLOCK
+
+
+def block_size(program: Program | Routine) -> int:
+    return BLOCK if isinstance(program, Routine) else _compiled(program)[1]
 
 
 @cache
-def _fused(trace: Trace, reads: tuple[tuple[int, Read], ...], lanes: int, columns: int) -> Any:
-    body, parameters, operands = [f"row, y, x, live = place(rows, blocks, {columns}, {BLOCK})"], [], []
+def _fused(
+    trace: Trace, reads: tuple[tuple[int, Read], ...], lanes: int, columns: int, size: int, is_interleaved: bool
+) -> Any:
+    body, parameters, operands = [f"row, y, x, live = place(rows, blocks, {columns}, {size})"], [], []
     for index, (column, read) in enumerate(reads):
         parameters += [f"read{index}_{lane}" for lane in range(lanes)]
         if read.anywhere:
             operands += [f"source{index} + tl.load(row + {column + lane})" for lane in range(lanes)]
             continue
-        shared = f"source{index}, row + {column}, y, x, live, {lanes}"
-        body.append(f"read{index} = " + (f"resample({shared}, {read.filters})" if read.filters else f"copy({shared})"))
+        shared = f"source{index}, row + {column}, y, x"
+        how = f"resample({shared}, {lanes}, {read.filters})" if read.filters else f"copy({shared}, live, {lanes})"
+        body.append(f"read{index} = {how}")
         operands += [f"read{index}[{lane}]" for lane in range(lanes)]
     body.append(f"result = pixel({', '.join(['row', 'y', 'x', *operands])})")
-    body += [f"store(out, row, y, x, live, {channel}, result[{channel}])" for channel in range(len(trace.results) - 1)]
+    channels = len(trace.results) - 1
+    if is_interleaved:
+        body.append(f"_, first, count = run_of(rows, blocks, {columns})")
+        body.append(f"store(out, row, y, x, live, first, count, result, {channels}, {size})")
+    else:
+        body.append(f"store(out, row, y, x, live, result, {channels})")
     blocks = ["x", "y", *(name for name, operand in zip(parameters, operands) if operand.startswith("read"))]
     stages = as_jit("pixel", ["row", "y", "x", *parameters], trace, blocks)
-    names = {"place": place, "copy": _copy, "resample": _resample, "store": _store, "pixel": stages}
+    names = {"place": place, "copy": _copy, "resample": _resample, "pixel": stages, "run_of": run_of}
+    names["store"] = _store_interleaved if is_interleaved else _store
     return define("fused", ["rows", "blocks", "out", *(f"source{index}" for index in range(len(reads)))], body, names)
 
 
@@ -155,7 +233,7 @@ def _list_blocks(counts: Array, size: int, blocks: Array) -> None:
         done += len(own)
 
 
-def blocks_of(rows: Array, size: int = BLOCK) -> Array:
+def blocks_of(rows: Array, size: int) -> Array:
     """For each block of a launch, its row of the table and its first pixel. A ragged batch wastes no blocks."""
     counts = -(-rows[:, table.HEIGHT] * rows[:, table.WIDTH] // size)
     blocks = np.empty((counts.sum(), 2), np.int32)
@@ -190,9 +268,9 @@ def launch(program: Program | Routine, tensors: Sequence[torch.Tensor], columns:
         function, *constants = program.kernel()
         start(function, len(tensors[1]) // 2, *tensors, columns, BLOCK, *constants)
     else:
-        start(kernel(program), len(tensors[1]) // 2, *tensors)
+        start(_compiled(program)[0], len(tensors[1]) // 2, *tensors)
 
 
 def compile_ahead(program: Program, tensors: Sequence[torch.Tensor]) -> Any:
     """Compile the kernel for such `arguments` without running it."""
-    return None if INTERPRETED else kernel(program).warmup(*tensors, grid=(1,))
+    return None if INTERPRETED else _compiled(program)[0].warmup(*tensors, grid=(1,))

@@ -1,13 +1,13 @@
 """From a JPEG's coefficients to its pixels in Triton."""
 
 from headrace import jpeg_layout as layout
-from headrace.kernels.gpu import place
+from headrace.kernels.interleaving import store_run
 from headrace.kernels.jpeg_maths import clamp, smoothing_bias, to_grey, to_rgb, transform
 from headrace.kernels.language import constants, jit, tl
-from headrace.kernels.table import load_int
+from headrace.kernels.table import load_int, place, run_of
 
-WIDTH, OUT, TOP, LEFT, BOX_COLUMNS, FIRST_BLOCK, MCU_BLOCKS, COLOURS, PICTURE_COLUMNS = constants(
-    layout, "WIDTH OUT TOP LEFT BOX_COLUMNS FIRST_BLOCK MCU_BLOCKS COLOURS PICTURE_COLUMNS"
+OUT, TOP, LEFT, BOX_COLUMNS, FIRST_BLOCK, MCU_BLOCKS, COLOURS, PICTURE_COLUMNS = constants(
+    layout, "OUT TOP LEFT BOX_COLUMNS FIRST_BLOCK MCU_BLOCKS COLOURS PICTURE_COLUMNS"
 )
 PLANES, PLANE_COLUMNS, SPAN, RATIO, IS_SMOOTH, LAST, AXIS_COLUMNS, YCBCR, RGB = constants(
     layout, "PLANES PLANE_COLUMNS SPAN RATIO IS_SMOOTH LAST AXIS_COLUMNS YCBCR RGB"
@@ -94,7 +94,8 @@ def colour(
 ) -> None:
     """Write the windows, packed, as RGB or grey."""
     picture, y, x, live = place(pictures, blocks, PICTURE_COLUMNS, BLOCK)
-    out += tl.load(picture + OUT) + (y * load_int(picture + WIDTH) + x) * CHANNELS
+    _, first, count = run_of(pictures, blocks, PICTURE_COLUMNS)
+    offset = tl.load(picture + OUT) + first.to(tl.int64) * CHANNELS
     y, x, colours = y + load_int(picture + TOP), x + load_int(picture + LEFT), load_int(picture + COLOURS)
     red = _component(samples, picture, y, x, live, 0)
     green, blue = red, red
@@ -104,7 +105,7 @@ def colour(
             red = to_grey(red, green, blue)
         elif colours == YCBCR:
             red, green, blue = to_rgb(red, green, blue)
-    tl.store(out, red.to(tl.uint8), mask=live)
     if CHANNELS == 3:
-        tl.store(out + 1, green.to(tl.uint8), mask=live)
-        tl.store(out + 2, blue.to(tl.uint8), mask=live)
+        store_run(out, offset, count, (red.to(tl.uint8), green.to(tl.uint8), blue.to(tl.uint8)), CHANNELS, BLOCK)
+    else:
+        tl.store(out + offset + tl.arange(0, BLOCK), red.to(tl.uint8), mask=live)

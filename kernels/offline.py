@@ -58,3 +58,12 @@ def usage(kernel: Any) -> Usage:
         report = subprocess.run(command, capture_output=True, text=True, check=True, cwd=folder).stderr
     counts = (re.findall(rf"(\d+) {what}", report) for what in ("registers", "bytes spill", "bytes stack"))
     return Usage(target, *(sum(map(int, found)) for found in counts))
+
+
+def instructions(kernel: Any) -> list[str]:
+    """The machine code, without predicates and padding."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(kernel.asm["cubin"])
+        command = [triton.knobs.nvidia.nvdisasm.path, "-c", file.name]
+        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return [text for text in re.findall(r"/\*[\da-f]+\*/\s+(?:@\S+ )?(.*?) ?;", listing) if text != "NOP"]

@@ -38,11 +38,17 @@ def load_float(entry: tl.tensor) -> tl.tensor:
 
 
 @jit
+def run_of(rows: tl.tensor, blocks: tl.tensor, columns: tl.tensor) -> tuple[tl.tensor, ...]:
+    """This block's row of the table, its first pixel, and how many pixels the plane has from there on."""
+    block = blocks + tl.program_id(0).to(tl.int64) * 2
+    row, first = rows + tl.load(block).to(tl.int64) * columns, tl.load(block + 1)
+    return row, first, load_int(row + _HEIGHT) * load_int(row + _WIDTH) - first
+
+
+@jit
 def place(rows: tl.tensor, blocks: tl.tensor, columns: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
     """This block's row of the table, its pixels, and which of them exist."""
-    block = blocks + tl.program_id(0).to(tl.int64) * 2
-    row = rows + tl.load(block).to(tl.int64) * columns
-    index = tl.load(block + 1) + tl.arange(0, BLOCK)
-    width = load_int(row + _WIDTH)
-    y = index // width
+    row, first, _ = run_of(rows, blocks, columns)
+    index, width = first + tl.arange(0, BLOCK), load_int(row + _WIDTH)
+    y = (index.to(tl.uint32) // width.to(tl.uint32)).to(tl.int32)  # Signs would double the cost for each pixel.
     return row, y, index - y * width, y < load_int(row + _HEIGHT)

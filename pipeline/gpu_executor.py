@@ -121,4 +121,6 @@ class GpuExecutor:
 
 
 def _host_arrays(step: Upload | Compute) -> list[Array]:
-    return [step.sources[0].data] if isinstance(step, Upload) else [step.rows, gpu.blocks_of(step.rows)]
+    if isinstance(step, Upload):
+        return [step.sources[0].data]
+    return [step.rows, gpu.blocks_of(step.rows, gpu.block_size(step.program))]
