@@ -1,7 +1,7 @@
 """The hot GPU kernels, each timed against a device copy of the same bytes."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from bench.gpu_support import PLACE, Scale, device_seconds
+from bench.gpu_support import PLACE, Measurements, Scale, device_seconds
 from headrace import Pipeline, fn, types
 from headrace.kernels import gpu
 
@@ -97,7 +97,7 @@ def _against_a_copy(case: str, images: np.ndarray) -> dict[str, Any]:
     return results
 
 
-def measurements(scale: Scale) -> Iterator[tuple[str, Callable[[], Any]]]:
+def measurements(scale: Scale) -> Measurements:
     images = noise(*scale.images)
     for case in CASES:
         yield case, partial(_against_a_copy, case, images)

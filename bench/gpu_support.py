@@ -1,7 +1,7 @@
 """What the parts of `bench.gpu` share: their sizes, and their clocks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,3 +46,6 @@ def device_seconds(work: Callable[[], Any]) -> float:
     from triton.testing import do_bench
 
     return do_bench(work, warmup=10, rep=50, return_mode="median") / 1000
+
+
+Measurements = Iterator[tuple[str, Callable[[], Any]]]  # each a name, and a function that gives its result

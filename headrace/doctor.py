@@ -1,6 +1,5 @@
 """`headrace doctor`: what this machine has, how to mend what it lacks, and a trial of each device."""
 
-import ctypes
 import io
 import os
 import platform
@@ -20,10 +19,10 @@ from PIL import Image
 from headrace import Pipeline, __version__, fn
 from headrace.demo import drawn_pictures
 from headrace.kernels.language import HAS_TRITON, INTERPRETED
-from headrace.readers import nvimgcodec
+from headrace.readers import nvimgcodec, nvimgcodec_api
 from headrace.types import Array
 
-_DRIVER_NEEDED = 13000  # CUDA's number for 13.0
+_OLDEST_CUDA, _NEWEST_CUDA = 12, 13
 _SIZE = 64
 
 
@@ -41,16 +40,6 @@ def _version(package: str) -> str:
         return ""
 
 
-def _driver_version() -> int:
-    """The newest CUDA that the driver supports, or 0."""
-    version = ctypes.c_int()
-    try:
-        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
-        return 0
-    return version.value
-
-
 def _gpu_findings(driver: int) -> Iterator[Finding]:
     if torch.cuda.is_available():
         for index in range(torch.cuda.device_count()):
@@ -65,8 +54,10 @@ def _gpu_findings(driver: int) -> Iterator[Finding]:
         remedy = "If there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES, and give a container --gpus all."
         yield Finding("GPU", "none found, so pipelines run on the CPU", remedy, is_fault=False)
     state = f"supports CUDA {driver // 1000}.{driver % 1000 // 10}" if driver else "none found"
-    remedy = "For a GPU, install NVIDIA's driver 580 or later." * (driver < _DRIVER_NEEDED)
-    yield Finding("Driver", state, remedy, is_fault=bool(driver))
+    needed = max(int((torch.version.cuda or "0").partition(".")[0]), _OLDEST_CUDA)
+    remedy = "For a GPU, install NVIDIA's driver 580 or later"
+    remedy += f", or a build of torch for CUDA {driver // 1000}." if driver // 1000 >= _OLDEST_CUDA else "."
+    yield Finding("Driver", state, remedy * (driver // 1000 < needed), is_fault=bool(driver))
 
 
 def _triton_findings(needed: bool) -> Iterator[Finding]:
@@ -84,11 +75,17 @@ def _triton_findings(needed: bool) -> Iterator[Finding]:
     )
 
 
-def _decoder_findings(has_gpu: bool) -> Iterator[Finding]:
-    remedy = "pip install 'nvidia-nvimgcodec-cu13[nvjpeg]>=0.9,<0.10'"
-    state = _version("nvidia-nvimgcodec-cu13") if nvimgcodec.is_installed() else "not usable, so Pillow decodes, slowly"
-    yield Finding("nvImageCodec", state, remedy * (not nvimgcodec.is_installed()), is_fault=False)
-    version = _version("nvidia-nvjpeg")
+def _decoder_findings(has_gpu: bool, driver: int) -> Iterator[Finding]:
+    library = nvimgcodec_api.library()
+    suited = _OLDEST_CUDA if driver // 1000 == _OLDEST_CUDA else _NEWEST_CUDA
+    cuda = min(library.cuda, suited) if library else suited
+    remedy = f"pip install --force-reinstall '{nvimgcodec.package(cuda)}'"
+    if library:
+        state = f"{_version(f'nvidia-nvimgcodec-cu{library.cuda}')}, for CUDA {library.cuda}"
+        yield Finding("nvImageCodec", state, remedy * (library.cuda > cuda), is_fault=has_gpu)
+    else:
+        yield Finding("nvImageCodec", "not usable, so Pillow takes its part, slowly", remedy, is_fault=False)
+    version = _version("nvidia-nvjpeg-cu12" if cuda == _OLDEST_CUDA else "nvidia-nvjpeg")
     yield Finding("nvJPEG", version or "not installed", remedy * (not version), is_fault=has_gpu)
     lacking = [name for name in ("jpg", "zlib", "webp", "libtiff", "jpg_2000") if not PIL.features.check(name)]
     state = _version("pillow") + f", without {', '.join(lacking)}" * bool(lacking)
@@ -140,7 +137,8 @@ def run() -> None:
     runs_gpu_code = INTERPRETED or (has_gpu and HAS_TRITON and os.environ.get("HEADRACE_BACKEND") != "cpu")
     versions = ", ".join(f"{package} {_version(package)}" for package in ("torch", "numba"))
     print(f"headrace {__version__}, Python {platform.python_version()}, {versions}")
-    groups = _gpu_findings(_driver_version()), _triton_findings(has_gpu), _decoder_findings(has_gpu)
+    driver = nvimgcodec_api.driver_version()
+    groups = _gpu_findings(driver), _triton_findings(has_gpu), _decoder_findings(has_gpu, driver)
     faults = 0
     for group in (*groups, _trial_findings(runs_gpu_code)):
         for subject, state, remedy, is_fault in group:

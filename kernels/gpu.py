@@ -39,7 +39,9 @@ def _planes(source: tl.tensor, read: tl.tensor) -> tuple[tl.tensor, ...]:
 
 
 @jit
-def _gather(planes: tl.tensor, at: tl.tensor, CHANNELS: tl.constexpr, live: Any = None, other: Any = None) -> Any:
+def _gather(
+    planes: tl.tensor, at: tl.tensor, CHANNELS: tl.constexpr, live: tl.tensor, other: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     first = tl.load(planes[0] + at, live, other)
     second, third, fourth = first, first, first
     if CHANNELS > 1:
@@ -118,7 +120,7 @@ def _resample(
             for column in tl.static_range(4):
                 if left + column < columns:
                     across, weight_x = strip[column]
-                    tap0, tap1, tap2, tap3 = _gather(planes, down + across, CHANNELS)
+                    tap0, tap1, tap2, tap3 = _gather(planes, down + across, CHANNELS, None, None)
                     share = weight_y * weight_x
                     total += share
                     sum0 += share * _as_float(tap0)

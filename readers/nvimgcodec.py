@@ -1,7 +1,9 @@
 """Decodes many JPEGs in one call, without the GIL: by nvJPEG on a GPU, and by libjpeg-turbo on the CPU."""
 
 import threading
+import warnings
 import weakref
+from functools import cache
 
 import numpy as np
 
@@ -29,6 +31,22 @@ _of_this_thread = threading.local()
 def is_installed() -> bool:
     with _creating:
         return api.library() is not None
+
+
+def package(cuda: int) -> str:
+    """The requirement that gives the library and nvJPEG, for a major version of CUDA."""
+    return f"nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9,<0.10"
+
+
+@cache
+def _suits_the_driver() -> bool:
+    """Built for a later CUDA than the driver's, it cannot use the GPU at all. torch and Triton still may."""
+    library, driver = api.library(), api.driver_version() // 1000
+    assert library is not None
+    if library.cuda > driver:
+        cause = f"nvImageCodec was built for CUDA {library.cuda} and the driver supports CUDA {driver}"
+        warnings.warn(f"{cause}, so Pillow decodes, slowly. Run: pip install '{package(driver)}'", stacklevel=1)
+    return library.cuda <= driver
 
 
 class _Decoder:
@@ -92,6 +110,8 @@ def _addresses(structures: Array) -> Array:
 
 def decode(jobs: Array, channels: int, device_id: int = CPU_ONLY_DEVICE_ID, stream: int = 0) -> Array:
     """Run the jobs, and return which of them succeeded. On a GPU the work is ordered on `stream`."""
+    if device_id != CPU_ONLY_DEVICE_ID and not _suits_the_driver():
+        return np.zeros(len(jobs), bool)
     decoders = vars(_of_this_thread)
     if (decoder := decoders.get(str(device_id))) is None:
         decoder = decoders[str(device_id)] = _Decoder(device_id)

@@ -86,6 +86,7 @@ EXECUTION = _structure(
 class Library:
     functions: ctypes.CDLL
     instance: int = 0
+    cuda: int = 0  # the major version that it was built for
 
     def address(self, name: str) -> int:
         return ctypes.cast(self.functions[f"nvimgcodec{name}"], ctypes.c_void_p).value or 0
@@ -111,4 +112,14 @@ def library() -> Library | None:
         return None
     path, instance = np.frombuffer(bytes(folder / "extensions") + b"\0", np.uint8), np.zeros(1, np.int64)
     bare.call("InstanceCreate", instance, filled(INSTANCE, builtins=1, extensions=1, path=path.ctypes.data))
-    return Library(bare.functions, int(instance[0]))
+    return Library(bare.functions, int(instance[0]), int(properties["cuda_version"][0]) // 1000)
+
+
+def driver_version() -> int:
+    """The newest CUDA that the driver supports, as 12080 for 12.8, or 0."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return 0
+    return version.value

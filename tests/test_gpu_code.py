@@ -1,5 +1,6 @@
 """What can be checked of the GPU code with no GPU: its results in the interpreter, and its machine code."""
 
+import functools
 import re
 
 import numpy as np
@@ -8,10 +9,12 @@ import torch
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from bench import gpu_code
 from headrace import extend, math, types
-from headrace.pipeline import pipeline
+from headrace.auto_aug.rand_augment import rand_augment
+from headrace.pipeline import conditionals, pipeline
 from headrace.pipeline.devices import InterpretedDevice
-from tests.support import INTERPRETED, as_bytes, build, python
+from tests.support import INTERPRETED, as_bytes, build, picture, python
 
 pytestmark = pytest.mark.skipif(INTERPRETED, reason="Triton cannot compile and interpret in one process")
 
@@ -77,3 +80,34 @@ def test_every_kernel_compiles_without_spills(monkeypatch, jpegs, architecture):
         usage = offline.usage(kernel)
         assert kernel.asm["cubin"] and usage.target.startswith(f"sm_{architecture}")
         assert usage.registers > 0 and (usage.spills, usage.stack) == (0, 0)
+
+
+def branching(fn, _, images):
+    if fn.random.coin_flip():
+        images = everything(images)
+    return images
+
+
+def augmenting(fn, _, images):
+    return rand_augment(images, n=1, m=9)
+
+
+@pytest.mark.parametrize(("graph", "jumps"), [(branching, 1), (augmenting, 0)])
+def test_branches_compile_without_spills(monkeypatch, graph, jumps):
+    from headrace.kernels import offline
+
+    monkeypatch.setattr(pipeline, "choose_device", lambda *_: InterpretedDevice())
+    defined = lambda *given: conditionals.defined(functools.partial(graph, *given))
+    with offline.compiling_for(90) as kernels:
+        build(defined, [picture(9, 9)] * 64, device="gpu", layout="HWC").run()
+    assert {(usage.spills, usage.stack) for usage in map(offline.usage, set(kernels))} == {(0, 0)}
+    # Two of a kernel's branches may choose how to store.
+    assert max(kernel.asm["ttgir"].count("scf.if") for kernel in kernels if kernel.name == "fused") >= 2 + jumps
+
+
+@pytest.mark.parametrize(("case", "widest"), [("flip, HWC uint8", 4), ("flip, normalize to HWC float32", 16)])
+def test_interleaved_pixels_are_stored_four_elements_at_a_time(case, widest):
+    from headrace.kernels import offline
+
+    (kernel,) = gpu_code.compiled(case, 90).values()
+    assert max(gpu_code.widths(offline.instructions(kernel), "STG")) == widest
