@@ -92,10 +92,11 @@ def _rate(work: Callable[[], Any], scale: Scale) -> dict[str, float]:
 
 
 def _by_headrace(name: str, data: dict[str, Any], tensors: dict[str, torch.Tensor], scale: Scale) -> dict[str, float]:
-    with Pipeline(scale.images[0], scale.threads) as pipe:
-        pipe.set_outputs(CASES[name](_Resident(data, tensors)))
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.closing(pipe):
-        return _rate(pipe.run, scale)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # `dump_image` writes there.
+        with Pipeline(scale.images[0], scale.threads) as pipe:
+            pipe.set_outputs(CASES[name](_Resident(data, tensors)))
+        with contextlib.closing(pipe):
+            return _rate(pipe.run, scale)
 
 
 def _by_peer(module: str, peer: Peer, batch: torch.Tensor, scale: Scale) -> dict[str, float]:
