@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.readers.samples import own_pages
 from headrace.types import Array, DALIDataType
 
 ALIGNMENT = 256
@@ -80,7 +81,7 @@ class HostPool:
         fitting = (number for number, block in self._free.copy().items() if size <= len(block) - ALIGNMENT <= 2 * size)
         block = next((block for number in fitting if (block := self._free.pop(number, None)) is not None), None)
         if block is None:
-            block = np.empty(size + size // 8 + ALIGNMENT, np.uint8)  # The margin suits the next, ragged, batch.
+            block = own_pages(size + size // 8 + ALIGNMENT)  # The margin suits the next, ragged, batch.
             self._blocks[next(self._numbers)] = block
         # Through a memoryview, so that NumPy makes this array the base of its views, and not the block.
         array = np.frombuffer(block.data, np.uint8, size, -block.ctypes.data % ALIGNMENT)

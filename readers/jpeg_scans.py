@@ -14,6 +14,7 @@ from headrace.readers.jpeg_decoder import CHANNELS, JOB_COLUMNS, POINTS, SPARE, 
 from headrace.readers.jpeg_index import HEAD, Entries, seal
 from headrace.readers.jpeg_lanes import WHOLE, Scans, write_some
 from headrace.readers.jpeg_symbols import SLACK
+from headrace.readers.samples import own_pages
 from headrace.types import Array
 
 _GROUP = 2**23  # bytes of files at a time, unless that is too few of them to fill the slots
@@ -28,7 +29,7 @@ def scratch(size: int) -> Array:
     """Valid until this thread's next call."""
     kept = getattr(_of_this_thread, "scratch", None)
     if kept is None or len(kept) < size:
-        kept = np.empty(size + size // 4, np.uint8)
+        kept = own_pages(size + size // 4)
         _of_this_thread.scratch = kept if size <= _KEPT_SCRATCH else None
     return kept
 

@@ -1,5 +1,7 @@
 """Samples that lie in one flat array, and what every data set offers."""
 
+import contextlib
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -60,6 +62,14 @@ class Dataset(Protocol):
 
     def read_ahead(self, records: Array) -> None:
         """Ask the system to fetch records that will soon be read. It runs on a thread of its own."""
+
+
+def own_pages(size: int) -> Array:
+    """Bytes that go back to the system once dropped. `malloc` would keep them, for each thread that ever took some."""
+    pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # Not every system has large pages.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8, size)
 
 
 def bounds_of(sizes: Array) -> Array:
