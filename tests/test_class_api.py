@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import headrace
+from docs import reference
 from headrace import Pipeline, fn, ops, types
 from headrace.errors import ArgumentError
-from headrace.fn._old_names import OPERATORS
 from headrace.plugin.pytorch import DALIGenericIterator
 from tests.support import BUILT, assert_close, assert_like_dali, build, labels_of, picture, pillow, run, samples
 
@@ -123,10 +123,12 @@ def test_the_names_that_dali_dropped(database, jpegs, decoder_device):
 
 def test_each_class_has_dalis_name_and_an_importable_path():
     dali = pytest.importorskip("nvidia.dali")
-    for family in ("", ".readers", ".decoders", ".random", ".reductions", ".segmentation"):
-        ours, theirs = (importlib.import_module(f"{name}.ops{family}") for name in ("headrace", dali.__name__))
-        names = {name for name, value in vars(ours).items() if getattr(value, "function", None)}
-        assert names and names - set(dir(theirs)) <= {"TorchPythonFunction", *OPERATORS}
+    for function in reference.operators():
+        family, _, name = f".{function.kind}".rpartition(".")
+        made = ops.operator_class(function, "").__name__
+        assert getattr(importlib.import_module(f"headrace.ops{family}"), made).function is function
+        if hasattr(importlib.import_module(f"{dali.__name__}.fn{family}"), name):  # Some are headrace's own.
+            assert hasattr(importlib.import_module(f"{dali.__name__}.ops{family}"), made), function.kind
     with pytest.raises(AttributeError, match=r"ops\.readers\.Video is not implemented"):
         ops.readers.Video  # noqa: B018
 

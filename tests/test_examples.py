@@ -6,7 +6,6 @@ import subprocess
 import sys
 import zipfile
 
-import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -34,12 +33,6 @@ def test_the_demo_names_a_bad_photo(tmp_path):
     assert re.search("headrace: .*not an image.*broken.jpg", result.stderr) and "Traceback" not in result.stderr
 
 
-def test_the_readme_example(database):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    check = "assert images.shape == (128, 3, 224, 224) and set(labels.ravel().tolist()) == set(range(10))"
-    python("-c", code.replace('"train_lmdb"', repr(str(database))) + check)
-
-
 def test_dalis_paddle_notebook_runs_with_only_its_imports_changed(tmp_path):
     pytest.importorskip("paddle")
     cells = json.loads(shared("seeds/000_f4ef5ff25b5f0493.txt").read_text())["cells"]
@@ -50,16 +43,6 @@ def test_dalis_paddle_notebook_runs_with_only_its_imports_changed(tmp_path):
         code = code.replace("N = 8", f"N = {torch.cuda.device_count()}")
     result = python("-c", code.replace("nvidia.dali", "headrace"), DALI_EXTRA_PATH=str(tmp_path))
     assert result.stdout.strip() == "OK"
-
-
-def test_the_guide_to_writing_an_operator_runs_and_draws_its_pictures(tmp_path):
-    guide = (ROOT / "docs" / "write-an-operator.md").read_text()
-    code = "".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
-    (script := tmp_path / "guide.py").write_text(f"import os\nos.chdir({str(tmp_path)!r})\n{code}")
-    assert "ripple passes" in python(script).stdout
-    for name in re.findall(r"\(pictures/(.*?)\)", guide):
-        drawn, shown = (np.float32(Image.open(folder / name)) for folder in (tmp_path, ROOT / "docs" / "pictures"))
-        assert np.abs(drawn - shown).mean() < 1.5, f"copy {tmp_path / name} to docs/pictures"
 
 
 def test_a_package_outside_the_repository_adds_operators_and_a_reader(tmp_path, jpegs):

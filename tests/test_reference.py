@@ -1,10 +1,9 @@
-import numpy as np
+"""`docs/operators.md`: its text, its examples and its pictures."""
+
 import pytest
 
-from bench import formats
-from docs import reference
-from headrace import tfrecord, types
-from tests.support import build
+from docs import gallery, reference
+from tests.test_docs import assert_shown
 
 
 def test_the_operator_reference_is_up_to_date():
@@ -12,30 +11,16 @@ def test_the_operator_reference_is_up_to_date():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, jpegs):
-    """One picture in each format that the examples read."""
-    folder = tmp_path_factory.mktemp("examples")
-    (folder / "cats").mkdir()
-    (folder / "cats" / "cat.jpg").write_bytes(jpegs[0])
-    np.save(folder / "rows.npy", np.eye(4))
-    formats.write_tar(folder / "train.tar", [("cat.jpg", jpegs[0]), ("cat.cls", b"0")])
-    formats.write_tfrecord(folder / "train.tfrecord", [formats.example({"image/encoded": jpegs[0]})])
-    formats.write_record_io(folder / "train.rec", [(jpegs[0], 0)])
-    formats.write_lmdb(folder / "caffe2_lmdb", [formats.tensor_protos([jpegs[0], 0])])
-    formats.write_coco(folder / "train.json", ["cats/cat.jpg"])
-    return folder
+def folder(tmp_path_factory):
+    return gallery.write_data(tmp_path_factory.mktemp("examples"))
 
 
-@pytest.mark.parametrize("function", list(reference.operators()), ids=lambda function: function.kind)
-def test_each_operators_example_runs(function, database, folder, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def graph(fn, _):
-        encoded, labels = fn.readers.caffe(path=database)
-        names = {"fn": fn, "types": types, "np": np, "database": database, "folder": folder, "labels": labels}
-        names |= {"tfrecord": tfrecord, "jpegs": encoded, "images": fn.decoders.image(encoded)}
-        exec(function.__doc__.partition(">>> ")[2].strip(), names, made := {})
-        assert function.kind in {node.operator.kind for node in made.values()}
-        return list(made.values())
-
-    assert len(build(graph).run()[0]) == 4
+@pytest.mark.parametrize("family", reference.families())
+def test_each_operators_example_runs_and_gives_its_picture(family, folder, tmp_path):
+    functions, shown = reference.families()[family], reference.picture(family)
+    assert [one.kind for one in functions if f"fn.{one.kind}(" not in gallery.example(one)] == []
+    sheet = gallery.sheet(functions, folder)
+    assert shown.exists() == bool(sheet), "run python -m docs.reference"
+    if sheet:
+        sheet.save(drawn := tmp_path / shown.name, quality=72)
+        assert_shown(drawn)

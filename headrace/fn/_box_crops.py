@@ -184,7 +184,7 @@ def roi_random_crop(
 
     With an input, of which only the shape is used, or with `in_shape`, the window stays inside that too.
 
-    >>> start = fn.roi_random_crop(images, crop_shape=(24, 24, 3), roi_start=(10, 10, 0), roi_shape=(8, 8, 3))
+    >>> start = fn.roi_random_crop(images, crop_shape=(60, 80, 3), roi_start=(10, 10, 0), roi_shape=(8, 8, 3))
     """
     if (roi_end is None) == (roi_shape is None):
         raise ArgumentError("give one of roi_end and roi_shape")

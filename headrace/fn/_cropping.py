@@ -74,7 +74,7 @@ def crop(
     As `out_of_bounds_policy` says, a window that leaves the image is an error, or is trimmed, or is padded: with
     `fill_values` (one, or one for each channel), or the edge, a mirror image or the other side.
 
-    >>> centre = fn.crop(images, crop=(24, 24))
+    >>> centre = fn.crop(images, crop=(60, 80))
     """
     check_crop_arguments(window)
 
@@ -134,7 +134,7 @@ def crop_mirror_normalize(
     `mean` and `std` have one value, or one for each channel. `pad_output` adds channels up to a power of two.
     Padding is not normalised.
 
-    >>> batch = fn.crop_mirror_normalize(images, crop=(24, 24), mean=[124, 116, 104], std=[58, 57, 57])
+    >>> batch = fn.crop_mirror_normalize(images, crop=(60, 80), mean=[124, 116, 104], std=[58, 57, 57])
     """
     check_crop_arguments(window)
 

@@ -35,7 +35,7 @@ def by_epoch(values: Any, **common: Unpack[Common]) -> Planner:
     `values` is a list with an entry for each epoch, or a dict from the epoch at which each starts. The last holds from
     then on. Entries are numbers, or lists of one shape.
 
-    >>> growing = fn.resize(images, size=fn.by_epoch({0: 16, 10: 24, 20: 32}))
+    >>> growing = fn.resize(images, size=fn.by_epoch({0: 64, 10: 96, 20: 128}))
     """
     try:
         schedule = dict(sorted(values.items()) if isinstance(values, Mapping) else enumerate(values))

@@ -108,7 +108,7 @@ def mixup(
     With a `cutmix_alpha`, a sample gets `cutmix` in place of that with `switch_probability`, in the same pass. An
     alpha of 0 turns its way off.
 
-    >>> mixed, soft = fn.mixup(fn.resize(images, size=24), labels, num_classes=10, alpha=0.2, cutmix_alpha=1.0)
+    >>> mixed, soft = fn.mixup(fn.resize(images, size=96), labels, num_classes=10, alpha=0.2, cutmix_alpha=1.0)
     """
     check_inputs([images, labels])
     return _mixing(arguments, "alpha", "cutmix_alpha" if isinstance(cutmix_alpha, DataNode) or cutmix_alpha else "")
@@ -122,7 +122,7 @@ def cutmix(
 
     The box has a random centre and is clipped to the image. The labels are blended by the area that is left.
 
-    >>> mixed, soft = fn.cutmix(fn.resize(images, size=24), labels, num_classes=10, label_smoothing=0.1)
+    >>> mixed, soft = fn.cutmix(fn.resize(images, size=96), labels, num_classes=10, label_smoothing=0.1)
     """
     check_inputs([images, labels])
     return _mixing(arguments, "", "alpha")

@@ -121,7 +121,7 @@ def multi_paste(
     There is one region from each input, or with `in_ids`, from each of those samples of the one input. `output_size`,
     as (H, W), is needed unless all the images have one size.
 
-    >>> inset = fn.multi_paste(images, fn.resize(fn.flip(images), size=16), output_size=(256, 256))
+    >>> inset = fn.multi_paste(images, fn.resize(fn.flip(images), size=48), output_size=(128, 160))
     """
     check_inputs(inputs)
     if in_ids is not None and len(inputs) > 1:

@@ -66,7 +66,7 @@ def resize(
 
     With `rounding="torchvision"`, sizes are rounded down and the whole image fills them, as in its `Resize`.
 
-    >>> small = fn.resize(images, resize_shorter=fn.random.uniform(range=(16, 32)))
+    >>> small = fn.resize(images, resize_shorter=fn.random.uniform(range=(64, 96)))
     """
     check_size_arguments(arguments, rounding)
 
@@ -87,7 +87,7 @@ def resize_crop_mirror(
 
     Where the crop leaves the resized image, the edge repeats. `rounding="torchvision"` applies to both steps.
 
-    >>> crops = fn.resize_crop_mirror(images, resize_shorter=32, crop=(24, 24), mirror=fn.random.coin_flip())
+    >>> crops = fn.resize_crop_mirror(images, resize_shorter=104, crop=(96, 96), mirror=fn.random.coin_flip())
     """
     return _resize_crop_mirror(arguments, antialias=True)
 
@@ -98,7 +98,7 @@ def fast_resize_crop_mirror(
 ) -> Planner:
     """`resize_crop_mirror`, but `antialias` is off by default.
 
-    >>> crops = fn.fast_resize_crop_mirror(images, resize_shorter=32, crop=(24, 24))
+    >>> crops = fn.fast_resize_crop_mirror(images, resize_shorter=104, crop=(96, 96))
     """
     return _resize_crop_mirror(arguments, antialias=False)
 
@@ -133,7 +133,7 @@ def random_resized_crop(
 ) -> Planner:
     """Resize a random window of each image to `size`. The filter may read pixels just outside the window.
 
-    >>> crops = fn.random_resized_crop(images, size=(24, 24), random_area=(0.25, 1.0))
+    >>> crops = fn.random_resized_crop(images, size=(96, 96), random_area=(0.25, 1.0))
     """
 
     def plan(call: Call, data: Value) -> Value:

@@ -69,7 +69,7 @@ def image(encoded: DataNode, /, **arguments: Unpack[DecoderArguments]) -> Planne
 def image_crop(encoded: DataNode, /, **arguments: Unpack[_Crop]) -> Planner:
     """Decode a window of a given size and position.
 
-    >>> centres = fn.decoders.image_crop(jpegs, crop=(24, 24))
+    >>> centres = fn.decoders.image_crop(jpegs, crop=(60, 80))
     """
     windows.check_crop_arguments(arguments)
     return _planner(arguments, windows.crop_window)
