@@ -7,16 +7,15 @@ import contextlib
 import importlib
 import tempfile
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 
 from bench.cases import Kit
+from bench.cells import CASES, Setting, encoded, inputs, pipeline
 from bench.gpu_support import PLACE, Measurements, Scale, host_seconds, synchronize
-from bench.operators import CASES, inputs
 from bench.support import photos
-from headrace import Pipeline
 
 Peer = Callable[[Any, torch.Tensor], Any]  # It takes the library, and a batch.
 
@@ -73,15 +72,18 @@ _KORNIA: dict[str, Peer] = {
 }
 
 
-class _Resident(Kit):
+def _resident(case: Callable[[Kit], Any], tensors: dict[str, torch.Tensor]) -> Callable[[Kit], Any]:
     """Its inputs need no upload. An external source copies them on the device, which counts against headrace."""
 
-    def __init__(self, data: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-        super().__init__("headrace", data)
-        self.decoder = "mixed"
+    @wraps(case)
+    def graph(kit: Kit) -> Any:
+        kit.decoder = "mixed"
         for name, tensor in tensors.items():
             layout = "HWC"[: tensor.ndim - 1]
-            setattr(self, name, self.fn.external_source([tensor], cycle=True, device="gpu", layout=layout))
+            setattr(kit, name, kit.fn.external_source([tensor], cycle=True, device="gpu", layout=layout))
+        return case(kit)
+
+    return graph
 
 
 def _rate(work: Callable[[], Any], scale: Scale) -> dict[str, float]:
@@ -92,9 +94,8 @@ def _rate(work: Callable[[], Any], scale: Scale) -> dict[str, float]:
 
 
 def _by_headrace(name: str, data: dict[str, Any], tensors: dict[str, torch.Tensor], scale: Scale) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # `dump_image` writes there.
-        with Pipeline(scale.images[0], scale.threads) as pipe:
-            pipe.set_outputs(CASES[name](_Resident(data, tensors)))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # Some cases write there.
+        pipe = pipeline("headrace", _resident(CASES[name], tensors), data, scale.threads)
         with contextlib.closing(pipe):
             return _rate(pipe.run, scale)
 
@@ -105,7 +106,8 @@ def _by_peer(module: str, peer: Peer, batch: torch.Tensor, scale: Scale) -> dict
 
 def measurements(scale: Scale) -> Measurements:
     """Those that have peers come first, in case time runs out."""
-    data = inputs(photos(scale.folder), *scale.images)
+    setting = Setting(scale.images[0], scale.images[1:], scale.threads)
+    data = inputs(encoded(photos(scale.folder), setting), setting)
     tensors = {name: torch.from_numpy(data[name]).to(PLACE) for name in ("images", "floats", "masks")}
     planar = tensors["images"].permute(0, 3, 1, 2).contiguous()
     peers = [

@@ -3,6 +3,7 @@
 Its Python module takes the GIL again for every image, which beside a busy thread costs three quarters of the speed.
 """
 
+import contextlib
 import ctypes
 import importlib.util
 import warnings
@@ -68,6 +69,9 @@ IMAGE = _structure(
     stream=_POINTER,
 )
 BACKEND = _structure(17, kind="i4", load=_structure(29, hint="f4", policy="i4"))
+EXTENSION = _structure(
+    27, instance=_POINTER, name=_POINTER, version="u4", api_version="u4", create=_POINTER, destroy=_POINTER
+)
 EXECUTION = _structure(
     30,
     device_allocator=_POINTER,
@@ -110,8 +114,13 @@ def library() -> Library | None:
     if (version := divmod(int(properties["version"][0]) // 100, 10)) != VERSION:
         warnings.warn(f"headrace needs nvImageCodec {VERSION} and found {version}, so Pillow decodes", stacklevel=1)
         return None
-    path, instance = np.frombuffer(bytes(folder / "extensions") + b"\0", np.uint8), np.zeros(1, np.int64)
-    bare.call("InstanceCreate", instance, filled(INSTANCE, builtins=1, extensions=1, path=path.ctypes.data))
+    instance = np.zeros(1, np.int64)
+    bare.call("InstanceCreate", instance, filled(INSTANCE, builtins=1))
+    # Left to find its extensions, it would print an error for each of NVIDIA's other codecs that is not installed.
+    for file in (*folder.glob("extensions/libnvjpeg_ext.so*"), *folder.glob("extensions/libjpeg_turbo_ext.so*")):
+        with contextlib.suppress(OSError, HeadraceError):  # Then the next backend, or Pillow, takes its pictures.
+            Library(ctypes.CDLL(str(file))).call("ExtensionModuleEntry", description := EXTENSION.copy())
+            bare.call("ExtensionCreate", int(instance[0]), np.zeros(1, np.int64), description)
     return Library(bare.functions, int(instance[0]), int(properties["cuda_version"][0]) // 1000)
 
 
