@@ -25,6 +25,7 @@ from bench.loaders import LOADERS, Job
 from bench.seek_index import remade
 from bench.support import ON_GPU, database_of, photos, private_cache, save, settle
 from headrace import Pipeline, fn, indexing
+from headrace.opening import open_path
 from headrace.readers.caffe import CaffeDataset
 
 START, END = 0.2, 0.8  # of the window on both axes, which keeps 36% of a picture
@@ -126,7 +127,7 @@ def cache_for(job: Job, indexed: bool) -> Iterator[None]:
     with private_cache(**({} if indexed else {"HEADRACE_CACHE_LIMIT": "0"})):
         if indexed:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                indexing.index([Path(job.database)], job.threads)
+                indexing.index([(path := Path(job.database), open_path(path, None, None))], job.threads)
         yield
         settle()
 

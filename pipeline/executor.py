@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,10 @@ class Executor:
             if not isinstance(value, Batch):
                 shared = value in roots
             elif last and value.exclusive and not any(value.data is data for data in given):
-                shared, value = False, replace(value)
+                shared, value = False, value.changed()
                 given.append(value.data)
             else:
-                shared, value = value.on_gpu, replace(value, exclusive=False)
+                shared, value = value.on_gpu, value.changed(exclusive=False)
             roots.append(view(value, Window.box(value.shapes)) if shared else value)
         return plan_for(roots, ranks)
 
@@ -114,4 +114,4 @@ class Executor:
 def download(batch: Batch) -> Batch:
     """A host copy of a GPU batch that is complete, as far as the current stream can tell."""
     data = batch.data.to("cpu", copy=True).numpy().view(np.uint8).view(batch.dtype.storage)
-    return replace(batch, on_gpu=False, data=data, ready=None)
+    return batch.changed(on_gpu=False, data=data, ready=None)

@@ -5,7 +5,7 @@ then done once for the whole batch, so it fuses as any other does. What is left 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -128,8 +128,8 @@ class _Join:
         if not (source := self._before([value.source for value in pair])):
             return None
         taps, filters = Taps(*map(self._woven, zip(pair[0].taps, pair[1].taps))), pair[0].filters | pair[1].filters
-        return replace(
-            pair[0], shapes=self._woven([one.shapes for one in pair]), source=source, taps=taps, filters=filters
+        return pair[0].changed(
+            shapes=self._woven([one.shapes for one in pair]), source=source, taps=taps, filters=filters
         )
 
     def _stages(self, pair: Sequence[Any]) -> Value | None:
@@ -171,8 +171,7 @@ class _Join:
             if channel >= 0:
                 own[:, channel] = given.shapes[0, channel]
             arguments = {name: spread(argument) for name, argument in given.arguments.items()}
-            done[given] = replace(given, shapes=own, arguments=arguments)
-            done[given].maker = given.maker
+            done[given] = given.changed(shapes=own, arguments=arguments, maker=given.maker)
             return done[given]
 
         return spread(value)

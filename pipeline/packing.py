@@ -120,7 +120,7 @@ def _as_array(data: Any) -> Any:
     if isinstance(data, torch.Tensor):
         return data.detach()
     if isinstance(data, Tensor) or hasattr(data, "__cuda_array_interface__"):
-        return torch.from_dlpack(data)
+        return torch.from_dlpack(data) if hasattr(data, "__dlpack__") else torch.as_tensor(data)
     return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.asarray(data)
 
 

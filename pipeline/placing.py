@@ -61,7 +61,7 @@ class _Planning:
         self._waiting: list[tuple[int, Value]] = []
         self._roots = [self._dense(root) for root in roots]
         for root in self._roots:
-            self._need(root, np.zeros_like(root.shapes), root.shapes - 1, ranks)
+            self._need_whole(root, ranks)
         order = []
         while self._waiting:  # Readers come before what they read, so a value's box is complete when its turn comes.
             order.append(heapq.heappop(self._waiting)[1])
@@ -86,6 +86,9 @@ class _Planning:
     def _dense(value: Value) -> Value:
         return in_order(value, "it is an output, or goes to the GPU or to Python")
 
+    def _need_whole(self, value: Value, ranks: Ranks) -> None:
+        self._need(value, np.zeros(value.shapes.shape, np.int64), value.shapes - 1, ranks)
+
     def _need(self, value: Value, low: Array, high: Array, ranks: Ranks) -> None:
         if value in self._boxes:
             low, high = np.minimum(low, self._boxes[value][0]), np.maximum(high, self._boxes[value][1])
@@ -108,8 +111,7 @@ class _Planning:
             self._need(source, low, high, ranks)
         elif isinstance(value, Reshaped | Swept):
             low[:], high[:] = 0, value.shapes - 1
-            source = value.source.result or value.source
-            self._need(source, np.zeros_like(source.shapes), source.shapes - 1, ranks)
+            self._need_whole(value.source.result or value.source, ranks)
         elif isinstance(value, Part):
             source = value.source.result or value.source
             box = np.full(source.shapes.shape, _NOWHERE), np.full(source.shapes.shape, -1)
@@ -146,7 +148,9 @@ class _Planning:
         if isinstance(value, Batch):
             bounds = np.array([len(value.data)])
             buffer = Buffer(value.dtype, value.on_gpu, bounds, True, value.data, value.ready, value.origin)
-            return Placement(buffer, value.offsets, dense_strides(value.shapes), np.zeros_like(low), value.shapes - 1)
+            return Placement(
+                buffer, value.offsets, dense_strides(value.shapes), np.zeros(low.shape, np.int64), value.shapes - 1
+            )
         if isinstance(value, Uploaded):
             host = self._placements[self._sources[value]]
             buffer = Buffer(value.dtype, True, host.buffer.bounds, kept=value in self._roots)

@@ -55,7 +55,7 @@ class Planner:
             return self._kept[1].on(batches)
         if batches:  # Planning marks a value, and these may be planned again, so it gets copies.
             origins = iter(range(len(batches)))
-            fed = {key: [replace(one, origin=next(origins)) for one in own] for key, own in selection.fed.items()}
+            fed = {key: [one.changed(origin=next(origins)) for one in own] for key, own in selection.fed.items()}
             selection = replace(selection, fed=fed)
         plan = plan_batch(self._graph, selection, self._executor, self._fuse, ledger)
         varies = selection.records or any(operator.varies for operator in self._graph.operators)

@@ -1,7 +1,6 @@
 """The few operations that operators are written in. Each returns a value; none touches a pixel."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,7 @@ def reshape(source: Value, shapes: Array, layout: str = "") -> Value:
     """The same elements in the same order, without a copy."""
     source = source.result or source
     if isinstance(source, Batch):
-        return replace(source, shapes=shapes, layout=layout)
+        return source.changed(shapes=shapes, layout=layout)
     if isinstance(source, Uploaded):
         return upload(reshape(source.source, shapes, layout))
     if np.array_equal(shapes, source.shapes):
@@ -145,12 +144,12 @@ def mix(stage: Stage, dtype: DALIDataType, channels: int, /, **arguments: Any) -
     each = apply(stage, dtype, **arguments)
     axis, shapes = each.layout.index("C"), each.shapes.copy()
     shapes[:, axis] = channels
-    return replace(each, shapes=shapes, mixes=int(each.shapes[0, axis]))
+    return each.changed(shapes=shapes, mixes=int(each.shapes[0, axis]))
 
 
 def warp(stage: Stage, dtype: DALIDataType, plane: Anywhere, shapes: Array, /, **arguments: Any) -> Value:
     """Like `apply`, for a stage that reads a `plane`. Only along its two axes may `shapes` differ from the source's."""
-    source, result = plane.source, replace(apply(stage, dtype, plane=plane, **arguments), shapes=shapes)
+    source, result = plane.source, apply(stage, dtype, plane=plane, **arguments).changed(shapes=shapes)
     require(source.shapes.all(axis=1) | ~shapes.all(axis=1), lambda _: "the input is empty")
     if not source.shapes.all():  # Fused with padding, it would read a pixel that is not there.
         result.stored = "an image is empty"

@@ -1,7 +1,6 @@
 """The samples that operators work on: all of a batch, or those that take one branch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Scope:
     def _part(self, whole: Value, ranks: Ranks) -> Value:
         whole = whole.result or whole
         if isinstance(whole, Batch):
-            return replace(whole.subset(self.samples), exclusive=False)
+            return whole.subset(self.samples).changed(exclusive=False)
         if isinstance(whole, Uploaded) and isinstance(whole.source, Batch):
             return upload(self._part(whole.source, ranks))
         return Part(whole.shapes[self.samples], whole.dtype, whole.layout, whole.on_gpu, whole, self.samples, ranks)

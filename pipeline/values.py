@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from headrace.readers.seeking import Visits
 from headrace.types import Array, DALIDataType
 
 CONSTANT = -1
+_serials = itertools.count()
 
 # For a value in a branch: how many of its samples come before each one of the whole batch, and last, their count.
 Ranks = Array | None
@@ -39,7 +40,14 @@ class Value:
     stored: str = field(default="", init=False)  # why its readers must find it in memory, if they must
     maker: Any = field(default_factory=current_operator.get, init=False)
     result: "Batch | None" = field(default=None, init=False)  # set once an earlier phase has computed it
-    serial: int = field(default_factory=itertools.count().__next__, init=False)  # greater than its sources'
+    serial: int = field(default_factory=_serials.__next__, init=False)  # greater than its sources'
+
+    def changed(self, **fields: Any) -> Self:
+        """A new value like this one. `dataclasses.replace` would take five times as long."""
+        value = object.__new__(type(self))
+        fresh = {"stored": "", "maker": current_operator.get(), "result": None, "serial": next(_serials)}
+        value.__dict__ = self.__dict__ | fresh | fields
+        return value
 
     @property
     def rank(self) -> int:
@@ -65,15 +73,15 @@ class Batch(Value):
     @classmethod
     def stacked(cls, array: Array) -> "Batch":
         """From an array whose first axis is the batch."""
-        shapes = np.tile(np.array(array.shape[1:], np.int64), (len(array), 1))
-        return cls.of(Samples.packed(np.ascontiguousarray(array).reshape(-1), shapes))
+        shapes, offsets = _even(*array.shape)
+        return cls(shapes, types.to_dali_type(array.dtype), "", False, array.ravel(), offsets)
 
     @property
     def samples(self) -> Samples:
         return Samples(self.data, self.offsets, self.shapes, self.layout, self.checked)
 
     def subset(self, samples: Array) -> "Batch":
-        return replace(self, shapes=self.shapes[samples], offsets=self.offsets[samples])
+        return self.changed(shapes=self.shapes[samples], offsets=self.offsets[samples])
 
     def split(self, bounds: list[int]) -> list["Batch"]:
         """A packed host batch as several, which start at these samples. They share no elements."""
@@ -99,7 +107,7 @@ class Batch(Value):
         if allocate or not dense:
             data = (allocate or _allocate)(bounds[-1] * data.itemsize).view(data.dtype)
             share(copy, bounds * data.itemsize)
-        return replace(self, data=data, offsets=bounds[:-1], checked=None)
+        return self.changed(data=data, offsets=bounds[:-1], checked=None)
 
     def tensor(self, offset: int, shape: list[int]) -> torch.Tensor:
         """The elements from `offset` on, without a copy."""
@@ -108,6 +116,12 @@ class Batch(Value):
             return self.data.view(dtype)[offset:end].view(shape)
         tensor = torch.from_numpy(self.data[offset:end].reshape(shape))  # Each call into torch gives up the GIL.
         return tensor if tensor.dtype == dtype else tensor.view(dtype)
+
+
+def _even(count: int, *shape: int) -> tuple[Array, Array]:
+    shapes = np.empty((count, len(shape)), np.int64)
+    shapes[:] = shape
+    return shapes, np.arange(count) * math.prod(shape)
 
 
 def _allocate(size: int) -> Array:

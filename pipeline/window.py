@@ -1,7 +1,7 @@
 """Crops, flips and transposes: one coordinate map for each axis, which any chain of them folds into."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Window:
     def flipped(self, axis: int, flags: Array | bool) -> "Window":
         start, step, size = self.start[:, axis], self.step[:, axis], self.shapes[:, axis]
         window = self.along(axis, start + flags * step * (size - 1), np.where(flags, -step, step), size)
-        return window if flags is False else replace(window, flips=True)
+        return window if flags is False else Window(window.axes, window.start, window.step, window.shapes, True)
 
     def transposed(self, order: Sequence[int]) -> "Window":
         axes = tuple(self.axes[axis] for axis in order)

@@ -55,15 +55,12 @@ class Task(NamedTuple):
     loops: Array  # those of `jpeg_loops`, if any picture has a window
 
 
-def new_work(address: int, room: int) -> Work:
-    """`address` is that of `AREA` bytes, and then `room` for the planes of each picture in work."""
-    slots, owners, plans = (
-        np.full(shape, _IDLE) for shape in ((SLOTS, _SLOT_COLUMNS), SLOTS, (SLOTS, PLAN_ROWS, CHUNK))
-    )
-    arrays = np.empty((SLOTS, 64, CHUNK), np.int16), np.zeros(CHUNK, np.int16), np.empty(8 * CHUNK, np.int64)
-    area = address + 63 & -64
-    words, spare = np.empty(9 + 3 * SLOTS, np.int64), np.empty((8, 32), np.int32)
-    return Work(area, area + jpeg_symbols.SIZE, room, slots, owners, plans, *arrays, words, spare)
+def new_work() -> tuple[Array, ...]:
+    """The arrays of a `Work`. Each call of `decode` leaves them fit for the next."""
+    shapes = (SLOTS, _SLOT_COLUMNS), SLOTS, (SLOTS, PLAN_ROWS, CHUNK)
+    blocks = np.empty((SLOTS, 64, CHUNK), np.int16), np.zeros(CHUNK, np.int16), np.empty(8 * CHUNK, np.int64)
+    spare = np.empty(9 + 3 * SLOTS, np.int64), np.empty((8, 32), np.int32)
+    return *(np.full(shape, _IDLE) for shape in shapes), *blocks, *spare
 
 
 @apart

@@ -34,6 +34,14 @@ def scratch(size: int) -> Array:
     return kept
 
 
+def _work(address: int, room: int) -> Work:
+    """`address` is that of `AREA` bytes, and then `room` for the planes of each picture in work."""
+    if not hasattr(_of_this_thread, "work"):
+        _of_this_thread.work = jpeg_decoder.new_work()
+    area = address + 63 & -64
+    return Work(area, area + jpeg_decoder.AREA - 64, room, *_of_this_thread.work)
+
+
 @compiled
 def _run(parts: Any, jobs: Array, loops: Array, work: Work, numbers: Array, spare: Array) -> None:
     """One call does it all, since beside a busy thread each return to Python costs milliseconds."""
@@ -80,7 +88,7 @@ def decode(
             jpeg_planes.as_libjpeg9(scans.pictures)
         room, used = jpeg_planes.room_needed(scans.pictures), scans.nbytes + SLACK
         memory = scratch(used + jpeg_decoder.AREA + room * min(len(own), SLOTS))
-        parts, work = scans.parts(memory[: scans.nbytes]), jpeg_decoder.new_work(memory.ctypes.data + used, room)
+        parts, work = scans.parts(memory[: scans.nbytes]), _work(memory.ctypes.data + used, room)
         spare = np.empty(lengths[order[first]] + 64, np.uint8)
         _run(parts, jobs, loops, work, np.empty((2, 3), np.int64), spare)
         verdicts[order[first:last]] = scans.sections(memory).verdicts.view(np.int32)

@@ -1,7 +1,6 @@
 """Operators on bounding boxes and points. A sample has few boxes, so they are worked on the host for either device."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -54,7 +53,7 @@ def read_labels(call: Call, data: Value, counts: Array) -> Array:
 
 def batch_of(numbers: Array, shapes: Array, layout: str = "") -> Batch:
     """Of an array that nothing else holds, so that it goes to the user without a copy."""
-    return replace(Batch.of(Samples.packed(numbers.reshape(-1), shapes, layout)), exclusive=True)
+    return Batch.of(Samples.packed(numbers.reshape(-1), shapes, layout)).changed(exclusive=True)
 
 
 @operator()

@@ -1,6 +1,6 @@
 """Operators whose samples take from other samples of the batch. Each computes its input once, and then gathers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Unpack
 
 import numpy as np
@@ -72,7 +72,7 @@ def permute_batch(data: DataNode, /, *, indices: PerSample[Integers], **common: 
 
 
 def _gathered(batch: Batch, order: Array) -> Batch:
-    return replace(batch.subset(order), exclusive=False)
+    return batch.subset(order).changed(exclusive=False)
 
 
 class MixArguments(Random, total=False):
