@@ -21,6 +21,7 @@ def pytest_collection_modifyitems(items):
     """With no GPU, `test_gpu_code.py` runs these tests in a process of their own, on the interpreter."""
     if not (INTERPRETED or torch.cuda.is_available()):
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    items.sort(key=lambda item: "in_the_interpreter" not in item.name)  # It is the longest, so it starts first.
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -31,6 +32,12 @@ def device(request):
 @pytest.fixture
 def decoder_device(device):
     return "mixed" if device == "gpu" else "cpu"
+
+
+@pytest.fixture
+def tolerance(device):
+    """nvJPEG's inverse DCT is not libjpeg-turbo's."""
+    return 4 if device == "gpu" and not INTERPRETED else 0
 
 
 @pytest.fixture(autouse=True)

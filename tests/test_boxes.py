@@ -131,7 +131,9 @@ def test_boxes_and_labels_follow_the_window(rank, layout):
         assert_close([moved, kept], [expected, own[inside]], 1e-6)
 
 
-def test_the_ssd_recipe_decodes_only_its_windows_and_downloads_nothing(jpegs, device, decoder_device, monkeypatch):
+def test_the_ssd_recipe_decodes_only_its_windows_and_downloads_nothing(
+    jpegs, device, decoder_device, tolerance, monkeypatch
+):
     monkeypatch.setattr("headrace.pipeline.evaluation.download", None)
 
     def graph(fn, _, data, labels, files):
@@ -144,7 +146,7 @@ def test_the_ssd_recipe_decodes_only_its_windows_and_downloads_nothing(jpegs, de
     for image, start, size, file in zip(*map(samples, pipe.run()[:3]), jpegs):
         whole = pillow(file)
         (left, top), (right, bottom) = np.rint(np.array([start, start + size]) * whole.shape[1::-1]).astype(int)
-        assert_close([image], [whole[top:bottom, left:right]])
+        assert_close([image], [whole[top:bottom, left:right]], tolerance)
     assert int(re.search(r"gives (\d+)%", pipe.explain())[1]) < 40
 
 

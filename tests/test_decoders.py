@@ -24,12 +24,6 @@ from tests.support import (
 )
 
 
-@pytest.fixture
-def tolerance(device):
-    """nvJPEG's inverse DCT is not libjpeg-turbo's."""
-    return 4 if device == "gpu" and not INTERPRETED else 0
-
-
 def decode(files, device="cpu", **arguments):
     return run(lambda fn, _, x: fn.decoders.image(x, device=device, **arguments), as_bytes(files))
 

@@ -10,7 +10,7 @@ from headrace.pipeline.evaluation import plan_batch
 from headrace.pipeline.graph import DataNode, Operator
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.pipeline import scheduler_of
-from headrace.pipeline.plan import Compute, Decode, Plan
+from headrace.pipeline.plan import Compute, Decode
 from headrace.pipeline.sources import Cursor, Selection
 from headrace.pipeline.tensors import TensorListCPU
 from tests.support import INTERPRETED, as_bytes, assert_close, build, encode, picture, run, samples
@@ -18,8 +18,8 @@ from tests.support import INTERPRETED, as_bytes, assert_close, build, encode, pi
 
 @pytest.fixture
 def plans(monkeypatch):
-    made, make = [], Plan.of
-    monkeypatch.setattr(Plan, "of", lambda roots: made.append(make(roots)) or made[-1])
+    made, make = [], executor.plan_for
+    monkeypatch.setattr(executor, "plan_for", lambda *given: made.append(make(*given)) or made[-1])
     return made
 
 
@@ -94,7 +94,8 @@ def test_fusion_never_changes_a_result(device, decoder_device, seed):
     files = [encode(picture(31, 44, seed=seed), orientation=seed % 9), encode(picture(40, 23), "PNG")]
 
     def graph(fn, types, x, device=decoder_device):
-        random, nodes = np.random.default_rng(seed), [fn.decoders.image(x, device=device)]
+        decoder = "triton" if device == "mixed" and not INTERPRETED else None  # nvJPEG's pixels are not the CPU's.
+        random, nodes = np.random.default_rng(seed), [fn.decoders.image(x, device=device, decoder=decoder)]
         for _ in range(random.integers(2, 7)):
             nodes.append(random_operator(random, fn, nodes[-1]))
         layout = "".join(random.permutation(list("HWC")))
@@ -102,9 +103,8 @@ def test_fusion_never_changes_a_result(device, decoder_device, seed):
 
     # On the GPU, the CPU's results are the reference.
     reference = build(lambda *given: graph(*given, "cpu"), as_bytes(files), fuse=False)
-    tolerance = 1 if device == "cpu" or INTERPRETED else 6
     for got, wanted in zip(build(graph, as_bytes(files)).run(), reference.run()):
-        assert_close(samples(got), samples(wanted), tolerance)
+        assert_close(samples(got), samples(wanted), 1)
 
 
 def test_an_argument_that_depends_on_pixels_ends_a_phase(plans, device):

@@ -91,7 +91,7 @@ def indexed(form):
     return file.getvalue(), np.asarray(image)[..., None]
 
 
-def test_any_data_keeps_alpha_and_indices_in_one_batch(decoder_device):
+def test_any_data_keeps_alpha_and_indices_in_one_batch(decoder_device, tolerance):
     pairs = [(encode(pixels := picture(4, 7, count), "PNG"), pixels) for count in (1, 2, 3, 4)]
     pairs += [(encode(pixels, "TIFF"), pixels), (encode(pixels, "WEBP", lossless=True, exact=True), pixels)]
     pairs += [indexed(form) for form in ("PNG", "BMP", "GIF", "TIFF")]
@@ -99,7 +99,7 @@ def test_any_data_keeps_alpha_and_indices_in_one_batch(decoder_device):
         file = encode(np.full((8, 8, count), 90, np.uint8))
         pairs.append((file, pillow(file)[..., :count]))
     files, wanted = zip(*pairs)
-    assert_close(decode(files, decoder_device, output_type=types.ANY_DATA), wanted)
+    assert_close(decode(files, decoder_device, output_type=types.ANY_DATA), wanted, tolerance)
     shapes = run(lambda fn, _, x: fn.peek_image_shape(x, image_type=types.ANY_DATA), as_bytes(files))
     assert [tuple(shape) for shape in shapes] == [pixels.shape for pixels in wanted]
 
