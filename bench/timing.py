@@ -28,10 +28,13 @@ class Clock:
     busy: bool = False
 
     def rate(self, step: Step, drained: int = _DRAINED) -> float:
-        """Samples a second."""
+        """Samples a second. First it uses up what was prefetched, which for small batches can be many."""
         for _ in range(drained):
             step()
         with busy_thread() if self.busy else contextlib.nullcontext():
+            start = time.perf_counter()
+            while time.perf_counter() - start < self.seconds / 2:
+                step()
             sizes, start = [], time.perf_counter()
             while len(sizes) < _LEAST or time.perf_counter() - start < self.seconds:
                 sizes.append(step())

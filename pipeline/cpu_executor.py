@@ -5,7 +5,7 @@ a few at a time, and the GIL is taken a few times a batch.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,6 +17,7 @@ from headrace.kernels import cpu
 from headrace.pipeline.buffers import Buffer, HostPool, aligned
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Compute, Decode, Plan
+from headrace.pipeline.threads import Threads
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
 _SCRATCH = 2**26  # bytes between steps, for all threads together, unless single samples are larger
@@ -54,7 +55,7 @@ def _runs(costs: Array, count: int) -> list[tuple[int, int]]:
 class CpuExecutor:
     def __init__(self, threads: int, prepare_thread: Callable[[], None] | None = None) -> None:
         self.threads = threads
-        self.workers = ThreadPoolExecutor(threads, "headrace-worker", prepare_thread)
+        self.workers = Threads(threads, "headrace-worker", prepare_thread)
         self.outputs, self._scratch = HostPool(), HostPool()
 
     def start(self, plan: Plan, ledger: Ledger) -> list[Future[None]]:

@@ -27,8 +27,8 @@ class Grouper:
 
     def submit(self, selection: Selection, ledger: Ledger) -> "Member":
         group = self._open
-        if group and group.is_open and group.parts[0][0].epochs[0] != selection.epochs[-1]:
-            group.start()  # What is only prefetched of the next epoch must leave no seek index.
+        if group and group.is_open and selection.epochs[-1] and not group.parts[0][0].epochs[0]:
+            group.start()  # What is only prefetched of the second epoch must leave no seek index.
         if not (group and group.is_open):
             group = self._open = Group(self.planner)
         group.parts.append((selection, ledger))

@@ -1,7 +1,7 @@
 """The work of the planner's thread: read, plan and start one batch."""
 
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -13,6 +13,7 @@ from headrace.pipeline.graph import Graph
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Plan
 from headrace.pipeline.sources import Selection
+from headrace.pipeline.threads import Threads
 
 # Python finishes all that is queued for a pool before it exits. `atexit` would only run after that.
 _exiting = threading.Event()
@@ -33,7 +34,7 @@ class Planner:
     def __init__(self, graph: Graph, executor: Executor, fuse: bool) -> None:
         self._graph, self._executor, self._fuse = graph, executor, fuse
         self._kept: tuple[Any, Plan] | None = None
-        self._thread = ThreadPoolExecutor(1, "headrace-planner", executor.prepare_thread)
+        self._thread = Threads(1, "headrace-planner", executor.prepare_thread)
 
     def submit(self, selection: Selection, ledger: Ledger) -> Future[Running]:
         return self._thread.submit(self._start, selection, ledger, perf_counter())

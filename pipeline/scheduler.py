@@ -73,7 +73,7 @@ class Scheduler:
         self._executor, self._planner, self._skipper = executor, planner, skipper
         self._batch_size, self._depth, self._setup = batch_size, depth, setup
         # The user's own sources are not called further ahead than the user asked.
-        is_free = readers and not (feeds or skipper or self.device or any(one.source.is_users for one in readers))
+        is_free = not (feeds or skipper or self.device or any(one.source.is_users for one in readers))
         self._grouper = Grouper(planner) if is_free else None
         self._read_ahead = ReadAhead(readers, batch_size)
         self._has_draws = any(reader.order.draws for reader in readers.values())

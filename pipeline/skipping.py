@@ -5,7 +5,7 @@ next, so a resumed run makes the same choices. A thread of its own waits on each
 """
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from headrace.pipeline.graph import Operator
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.sources import Reader, Selection
+from headrace.pipeline.threads import Threads
 from headrace.readers import keys
 from headrace.types import Array
 
@@ -33,7 +34,7 @@ class Skipper:
         self, planner: Planner, executor: Executor, readers: dict[Operator, Reader], share: float | None
     ) -> None:
         self._planner, self._readers = planner, readers
-        self._thread = ThreadPoolExecutor(1, "headrace-skipper", executor.prepare_thread)
+        self._thread = Threads(1, "headrace-skipper", executor.prepare_thread)
         self._seen: set[tuple[str, ...]] = set()
         self._records = max(reader.order.reach for reader in readers.values())
         self._limit = max(self._records / 20, min(self._records / 2, 20)) if share is None else self._records * share
