@@ -1,4 +1,4 @@
-"""Separable resampling on the CPU, for a band of eight output rows at a time.
+"""Separable resampling on the CPU, for a band of `LANES` output rows at a time.
 
 The vertical pass runs along source rows. Its result is transposed, so the horizontal pass has one lane per row and
 needs no shuffles, whatever the scale and the channel count. Transposed back, it is what the stages read.
@@ -102,7 +102,13 @@ def _blend_runs(target: Any, source: Any, count: int, pitch: int, weights: Any, 
 def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int, weights: Any, taps: int) -> None:
     """`target[i]` is the weighted sum of `source[i * stride]` in `taps` rows, `pitch` apart."""
     target = pointer(target_at, np.float32)
-    if stride != 1 or count < 4 * LANES:
+    if stride == 1 and LANES <= count < 4 * LANES:
+        for block in range(0, count, LANES):
+            index, sums = min(block, count - LANES), zeros()
+            for tap in range(taps):
+                sums = add_scaled(sums, weights[tap], source, tap * pitch + index)
+            store(target, index, sums)
+    elif stride != 1 or count < LANES:
         for index in range(count):
             total = np.float32(0)
             for tap in range(taps):
@@ -120,7 +126,7 @@ def _blend_rows(target_at: int, source: Any, count: int, stride: int, pitch: int
 def _blend_columns(
     target: Any, sources: tuple[Any, ...], step: int, firsts: Any, weights: Any, taps: int, count: int
 ) -> None:
-    """Output `i` is the weighted sum of `taps` columns of eight rows, and pixel `j` of a source is at `j * step`.
+    """Output `i` is the weighted sum of `taps` columns of a band, and pixel `j` of a source is at `j * step`.
 
     Three sources share each weight and address. Their results alternate in `target`.
     """
@@ -151,7 +157,7 @@ def resample_band(
     band_at: int,
     band_pitch: int,
 ) -> None:
-    """Resample up to eight rows from `top` on, of a tile of `height` x `width`, into `band[channel, row, x]`."""
+    """Resample up to `LANES` rows from `top` on, of a tile of `height` x `width`, into `band[channel, row, x]`."""
     read = pointer(read_at, np.int64)
     taps_y = tap_count(pointer(read_at + 8 * Y_AXIS, np.int64))
     taps_x = tap_count(pointer(read_at + 8 * X_AXIS, np.int64))

@@ -1,13 +1,14 @@
-"""Eight float32 lanes for Numba, where LLVM would not find the vectors itself. They suit any processor."""
+"""Vectors of float32 for Numba, where LLVM would not find them itself. They suit any processor."""
 
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, register_model
 
-LANES = 8
+LANES = 16 if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features()) else 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
 
@@ -37,7 +38,7 @@ def zeros(_: Any) -> Any:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, weight: Any, memory: Any, index: Any) -> Any:
-    """`total + weight * memory[index : index + 8]`, for a pointer to uint8 or float32."""
+    """`total + weight * memory[index : index + LANES]`, for a pointer to uint8 or float32."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(_at(builder, values[2], values[3], context.get_value_type(memory.dtype)), align=1)
@@ -60,9 +61,16 @@ def store(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     return numba.void(memory, numba.int64, _lanes), generate
 
 
+def _pick(lane: int, distance: int, high: int) -> int:
+    """Which lane of two vectors, end to end, goes to this one of the low or high result."""
+    if distance == 1:
+        return LANES * (lane & 1) + (lane & -4) + (lane >> 1 & 1) + 2 * high
+    return LANES * bool(lane & distance) + (lane & ~distance) + distance * high
+
+
 @intrinsic
 def transpose(_: Any, target: Any, to: Any, target_pitch: Any, source: Any, start: Any, source_pitch: Any) -> Any:
-    """Transpose the 8 x 8 floats at `source[start]` into `target[to]`."""
+    """Transpose the square of floats at `source[start]` into `target[to]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def row(place: Any, index: int) -> Any:
@@ -70,19 +78,15 @@ def transpose(_: Any, target: Any, to: Any, target_pitch: Any, source: Any, star
             return _at(builder, memory, builder.add(first, builder.mul(pitch, pitch.type(index))))
 
         rows = [builder.load(row(values[3:], index), align=4) for index in range(LANES)]
-        # Each round pairs rows a distance apart, with the shuffles that x86 does in one instruction.
-        for distance, low, shift in (
-            (1, [0, 8, 1, 9, 4, 12, 5, 13], 2),
-            (2, [0, 1, 8, 9, 4, 5, 12, 13], 2),
-            (4, [0, 1, 2, 3, 8, 9, 10, 11], 4),
-        ):
-            picks = _INDICES(low), _INDICES([lane + shift for lane in low])
+        # Each round pairs rows a distance apart, with shuffles that x86 does in one instruction.
+        for distance in (1 << power for power in range(LANES.bit_length() - 1)):
+            picks = [_INDICES([_pick(lane, distance, high) for lane in range(LANES)]) for high in range(2)]
             rows = [
                 builder.shuffle_vector(rows[index & ~distance], rows[index | distance], picks[bool(index & distance)])
                 for index in range(LANES)
             ]
-        for index, lanes in zip((0, 2, 1, 3, 4, 6, 5, 7), rows):
-            builder.store(lanes, row(values[:3], index), align=4)
+        for index, lanes in enumerate(rows):  # The first two rounds leave each middle pair of rows swapped.
+            builder.store(lanes, row(values[:3], index & -4 | (0, 2, 1, 3)[index & 3]), align=4)
 
     place = (numba.types.CPointer(numba.float32), numba.int64, numba.int64)
     return numba.void(*place, *place), generate
