@@ -72,8 +72,7 @@ def warm_rates(name: str, read: Read, job: Job, records: int, rounds: int) -> di
     rates: dict[str, list[float]] = {peer: [] for peer in pipes}
     for _ in range(rounds):
         for peer, pipe in pipes.items():
-            for _ in range(3):  # These were prefetched while the other ran.
-                pipe.run()
+            rate(pipe, job, 3 * job.batch_size, 0.15)  # Some were prefetched while the other ran.
             rates[peer].append(rate(pipe, job, records, 0.3))
             settle()
     return {peer: median(own) for peer, own in rates.items()}

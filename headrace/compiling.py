@@ -124,6 +124,26 @@ def either(_: Any, condition: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def stream_line(_: Any, target: Any, source: Any) -> Any:
+    """Copy 64 bytes to an aligned address, past the caches. Other threads may not see them before a `fence`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, start = (builder.inttoptr(value, ir.VectorType(ir.IntType(64), 8).as_pointer()) for value in values)
+        store = builder.store(builder.load(start, align=1), to, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return numba.void(numba.int64, numba.int64), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("seq_cst")
+
+    return numba.void(), generate
+
+
+@intrinsic
 def call_native(_: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at an address with a tuple of integers and addresses, and return its `int`."""
 

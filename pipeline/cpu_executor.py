@@ -132,5 +132,12 @@ class CpuExecutor:
         finally:
             finish([task for task in tasks if not task.cancel()])
 
+    def share_later(self, tasks: list[Future[None]], work: Callable[[int, int], None], costs: Array) -> None:
+        """Like `share`, but work that is worth a thread is only added to `tasks`."""
+        if costs[-1] < _WORTH_WAITING:
+            work(0, len(costs) - 1)
+        else:
+            tasks += [self.workers.submit(work, *run) for run in _runs(costs, min(self.threads, costs[-1] >> 21))]
+
     def close(self) -> None:
         self.workers.shutdown(cancel_futures=True)

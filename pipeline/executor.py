@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ class Executor:
             if buffer in written:
                 batch.ready = ready if batch.on_gpu else None
             elif not batch.on_gpu:
-                batch = batch.packed(None if result.exclusive else self.allocate, self.share)
+                batch = batch.packed(None if result.exclusive else self.allocate, partial(self._cpu.share_later, tasks))
             elif ready and self.device:  # This phase's kernels may be reading it.
                 self.device.compute.wait(buffer.ready)
                 batch.ready = self.device.compute.record()

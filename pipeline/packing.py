@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -103,11 +102,11 @@ class Gathered:
         target[...] = array if type(array) is np.ndarray else _on_host(array)
         self._shapes.append(array.shape)
 
-    def batch(self) -> Batch:
+    def batch(self, stream: Stream | None = None) -> Batch:
         if self._fault or len({(dtype, rank) for (_, rank), dtype in self._forms.items()}) > 1:
             raise TypeError(self._fault or MIXED)
         if self._tensors:
-            return replace(copied(self._tensors, self._device, self._allocate), exclusive=True)
+            return copied(self._tensors, self._device, self._allocate, stream).changed(exclusive=True)
         dtype, (extents, bounds) = next(iter(self._forms.values())), _laid_out(self._shapes)
         data = self._memory[: self.size].view(dtype.storage)
         return Batch(extents, dtype, "", False, data, bounds[:-1], exclusive=True)

@@ -72,8 +72,15 @@ def spread(source: Value, shapes: Array, layout: str) -> Value:
     return Viewed(shapes, source.dtype, layout, source.on_gpu, source, Window.spreading(source.shapes, shapes))
 
 
+def whole(source: Value, reason: str) -> Value:
+    """Like `in_order`, but the samples need not follow one another, so a branch's part needs no copy."""
+    if isinstance(source, Part) and not source.result:
+        return source.changed(source=whole(source.source, reason))
+    return in_order(source, reason)
+
+
 def sweep(routine: Routine, source: Value, rows: Array, shapes: Array, layout: str) -> Value:
-    source = in_order(source, "the next kernel reads many of its elements for each result")
+    source = whole(source, "the next kernel reads many of its elements for each result")
     return Swept(shapes, routine.dtype, layout, source.on_gpu, source, routine, rows)
 
 

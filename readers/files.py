@@ -42,12 +42,14 @@ def _measure(names: Array, starts: Array, sizes: Array) -> None:
 
 
 @compiled
-def _read_files(names: Array, starts: Array, data: Array, bounds: Array, stale: Array) -> None:
-    """Read each file to between its `bounds`, and note whether it failed to fit them exactly."""
+def _read_files(names: Array, starts: Array, heads: Array, data: Array, bounds: Array, stale: Array) -> None:
+    """Read each file to its row of `heads`, and on to between its `bounds`. Note whether it failed to fit exactly."""
     folder = _openat(-1, address_of(names), _SEARCH)
     for index in range(len(starts)):
         file = _openat(folder, address_of(names) + starts[index], _READ)
         at, end, got = bounds[index], bounds[index + 1], 1
+        if heads.shape[1]:
+            _read(file, address_of(heads[index]), heads.shape[1])
         while got > 0 and at < end:
             got = _read(file, address_of(data) + at, min(end - at, 2**30))
             at += max(got, 0)
@@ -106,7 +108,7 @@ class FileDataset:
         if _WILL_NEED is not None:
             _advise(self._names, self._starts[records])
 
-    def _bounds(self, records: Array) -> Array:
+    def _bounds(self, records: Array, head: int) -> Array:
         """Knowing the sizes first lets several threads fill one array with no gaps."""
         if len(unknown := records[self._sizes[records] < 0]):
             _measure(self._names, self._starts[unknown], sizes := np.empty(len(unknown), np.int64))
@@ -116,19 +118,24 @@ class FileDataset:
             return f"the file {'cannot be read' if os.path.exists(self._path(records[sample])) else 'does not exist'}"
 
         require((sizes := self._sizes[records]) >= 0, cause, DataError)
-        return bounds_of(sizes)
+        return bounds_of(np.maximum(sizes - head, 0))
 
     def read(self, records: Array) -> list[Samples]:
+        return [self.read_apart(records, 0)[1], self.labels.take(records)]
+
+    def read_apart(self, records: Array, head: int) -> tuple[Array, Samples]:
+        """So many bytes from the start of each file, padded with zeros, and the rest."""
         starts, stale = self._starts[records], np.empty(len(records), np.uint8)
+        heads = np.zeros((len(records), head), np.uint8)
 
         def fill(first: int, last: int) -> None:
-            _read_files(self._names, starts[first:last], data, bounds[first:], stale[first:last])
+            _read_files(self._names, starts[first:last], heads[first:], data, bounds[first:], stale[first:last])
 
         for _ in range(3):  # A file may have changed since it was measured.
-            bounds = self._bounds(records)
+            bounds = self._bounds(records, head)
             data = self._allocate(int(bounds[-1]))
             self.share(fill, bounds + _FILE_COST * np.arange(len(bounds)))
             if not stale.any():
-                return [Samples(data, bounds[:-1], np.diff(bounds)[:, None]), self.labels.take(records)]
+                return heads, Samples(data, bounds[:-1], np.diff(bounds)[:, None])
             self._sizes[records[stale > 0]] = -1
         raise SampleError(int(stale.argmax()), "the file cannot be read, or keeps changing its size")

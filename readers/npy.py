@@ -22,6 +22,8 @@ from headrace.types import Array
 REVERSED = "R"  # The layout, on every axis, of a batch in Fortran's order. Transposing it gives the arrays.
 _MAGIC = np.lib.format.MAGIC_PREFIX
 _LONGEST_HEADER = 10_000
+_USUAL = 128  # bytes of a header
+_USUAL_START = np.frombuffer(_MAGIC + bytes([1, 0, _USUAL - 10, 0]), np.uint8)
 _LARGE = 2**18  # Larger files are mapped, so that a region costs its own pages alone.
 
 
@@ -72,15 +74,26 @@ def _headers(files: Samples) -> list[_Header]:
     return headers
 
 
-def _arrays(files: Samples) -> Samples:
-    headers = _headers(files)
+def _usual_headers(heads: Array, bodies: Samples) -> list[_Header] | None:
+    """Those of files that are all sound, and have a header of the usual length."""
+    if not (heads[:, : len(_USUAL_START)] == _USUAL_START).all():
+        return None
+    try:
+        headers = list(map(_parse, heads.view(f"V{_USUAL}").ravel().tolist()))
+    except ValueError:
+        return None
+    sizes = np.array([header.file_length for header in headers], np.float64) - _USUAL
+    return headers if (sizes == bodies.shapes[:, 0]).all() and sizes.all() else None
+
+
+def _arrays(files: Samples, headers: list[_Header], are_apart: bool) -> Samples:
     lengths, _, shapes, dtypes, are_fortran, kinds = zip(*headers)
 
     def shown(i: int) -> str:
         return f"{dtypes[i].name} of shape {shapes[i]}"
 
     require_alike(np.array(kinds), lambda i, usual: f"the array is {shown(i)}, and others such as {shown(usual)}")
-    offsets, extents = files.offsets + lengths, np.array(shapes, np.int64)
+    offsets, extents = files.offsets if are_apart else files.offsets + lengths, np.array(shapes, np.int64)
     if all(dtype.isnative for dtype in set(dtypes)):
         if not any(are_fortran):
             return typed(files.data, offsets, extents, dtypes[0])
@@ -99,17 +112,20 @@ class NumpyDataset(FileDataset):
         super().__init__(root, names, np.arange(len(names)), allocate)
         self._are_large = True  # until a batch shows otherwise
 
-    def _contents(self, records: Array) -> Samples:
+    def _mapped(self, records: Array) -> Samples | None:
         if self._are_large and len(records) <= 1024:  # The batches in flight must not use up the system's mappings.
             with contextlib.suppress(DataError):  # Reading the files will tell which sample is at fault.
                 files = MappedFiles(list(map(self._path, records.tolist())), "file")
                 return Samples(files.data, files.starts, (files.ends - files.starts)[:, None])
-        return super().read(records)[0]
+        return None
 
     def read(self, records: Array) -> list[Samples]:
-        files = self._contents(records)
+        headers = None
+        if not (files := self._mapped(records)):  # Without their headers, the arrays lie packed and need no copy.
+            heads, files = self.read_apart(records, _USUAL)
+            files = files if (headers := _usual_headers(heads, files)) else self.read_apart(records, 0)[1]
         self._are_large = bool(files.shapes.sum() > _LARGE * len(records))
-        return [_arrays(files)]
+        return [_arrays(files, headers or _headers(files), bool(headers))]
 
 
 def names_in(path: PathLike) -> list[str]:

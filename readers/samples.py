@@ -8,10 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from headrace.compiling import compiled, read_only
+from headrace.compiling import address_of, compiled, fence, inlined, read_only, stream_line
 from headrace.types import Array
 
 CHECKED_SPAN = 2**15
+_CACHED = 2**22  # bytes
 
 # Calls `work(first, last)` on runs of items, perhaps in parallel, given the bounds of their costs in bytes copied.
 Share = Callable[[Callable[[int, int], None], Array], None]
@@ -87,7 +88,21 @@ def copy_runs(target: Array, to: Array, source: Array, start: Array, sizes: Arra
 
 @compiled
 def _copy_runs(target: Array, source: Array, runs: Array) -> None:
+    """A copy that is too large to stay in the caches goes past them, so its target need not be read first."""
+    is_large = len(target) > _CACHED
     for run in range(len(runs)):
-        to, start = target[runs[run, 0] :], source[runs[run, 1] :]
-        for index in range(runs[run, 2]):
-            to[index] = start[index]
+        to, start, size, done = target[runs[run, 0] :], source[runs[run, 1] :], runs[run, 2], 0
+        if is_large and size > 4096:
+            done = -address_of(to) % 64
+            _copy(to, start, done)
+            for _ in range((size - done) // 64):
+                stream_line(address_of(to) + done, address_of(start) + done)
+                done += 64
+        _copy(to[done:], start[done:], size - done)
+    fence()
+
+
+@inlined
+def _copy(target: Array, source: Array, size: int) -> None:
+    for index in range(size):
+        target[index] = source[index]

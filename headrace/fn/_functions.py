@@ -13,7 +13,7 @@ from headrace.fn._declaration import Common, Definition, operator
 from headrace.fn._windows import checked_layout
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.packing import Returned, snapshot
+from headrace.pipeline.packing import Gathered, Returned
 from headrace.pipeline.values import Batch, Value
 
 __all__ = ["dl_tensor_python_function", "python_function", "torch_python_function"]
@@ -131,6 +131,8 @@ def _definition(
     if count < 0 or len(layouts) > count:
         raise ArgumentError(f"num_outputs={count} must be no less than the number of output_layouts")
 
+    sizes = [0] * count  # of the last batch's outputs, in bytes
+
     def outputs_of(result: Any) -> list[Any]:
         if not count:
             return []
@@ -142,19 +144,25 @@ def _definition(
             raise ValueError(f"its function returned {given}, and num_outputs is {count}")
         return list(map(take, results))
 
-    def run(call: Call, batches: list[Batch]) -> list[Returned]:
-        shown = [show(batch) for batch in batches]
+    def run(call: Call, batches: list[Batch]) -> list[Batch]:
         if whole_batch:
-            outputs = outputs_of(attempt(function, None, *shown))
-        else:  # It may fill one array again for each sample, so each is copied as it comes.
-            results = (attempt(function, index, *(samples[index] for samples in shown)) for index in range(call.size))
-            outputs = list(zip(*([snapshot(one) for one in outputs_of(result)] for result in results)))
-        return [Returned(output, call.device, call.allocate) for output in outputs]
+            returned = [
+                Returned(output, call.device, call.allocate)
+                for output in outputs_of(attempt(function, None, *map(show, batches)))
+            ]
+            return [output.batch(batches) for output in returned]
+        shown = [show(batch) for batch in batches]
+        gathered = [Gathered(call.device, call.allocate, size + size // 4) for size in sizes]
+        for index in range(call.size):
+            for output, result in zip(gathered, outputs_of(attempt(function, index, *(own[index] for own in shown)))):
+                output.add(result)
+        sizes[:] = (output.size for output in gathered)
+        return [output.batch(call.device.compute if call.device else None) for output in gathered]
 
     def results(call: Call, batches: list[Batch]) -> list[Batch]:
         try:
             with torch.no_grad():
-                outputs = [returned.batch(batches) for returned in run(call, batches)]
+                outputs = run(call, batches)
         except (TypeError, ValueError) as error:
             raise ArgumentError(error) from None
         for output, layout in zip(outputs, layouts):

@@ -96,7 +96,7 @@ def equalize(images: DataNode, /, **common: Unpack[Common]) -> Planner:
         others, first = data.layout.replace("HW", ""), data.layout.index("H")
         if others not in ("", "C", "F", "FC"):
             raise ArgumentError(f"the input's layout is {data.layout!r}, not HW, HWC, CHW, FHW, FHWC or FCHW")
-        data = primitives.in_order(data, "its histogram is counted before any level changes")
+        data = primitives.whole(data, "its histogram is counted before any level changes")
         planes, ones = data.shapes[:, axes_of(data, others)], np.ones(call.size, np.int64)
         pixels, interleaved = data.shapes[:, first : first + 2].prod(axis=1), data.shapes[:, first + 2 :].prod(axis=1)
         rows = Flatten.table(planes.prod(axis=1), pixels, interleaved)

@@ -10,7 +10,8 @@ from headrace.errors import ArgumentError, DataError
 from headrace.fn._borders import cut
 from headrace.fn._declaration import Definition, operator
 from headrace.fn._windows import slice_axes, slice_window
-from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader_definition
+from headrace.fn.readers._folders import files_definition
+from headrace.fn.readers._shared import Path, ReaderArguments, listed
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.buffers import HostPool
 from headrace.pipeline.evaluation import Call
@@ -74,7 +75,7 @@ def numpy(
         if len(names := [name for name, value in group.items() if value is not None]) > 1:
             raise ArgumentError(f"{names[0]} and {names[1]} cannot both be given")
     region = {name.replace("roi_", ""): value for name, value in (starts | ends).items() if value is not None}
-    whole = reader_definition(lambda: _open(file_root, file_list, files, file_filter), arguments, None)
+    whole = files_definition(lambda: _open(file_root, file_list, files, file_filter), arguments, None)
 
     def plan(call: Call) -> list[Value]:
         data, *others = whole.plan(call)

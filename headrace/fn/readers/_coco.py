@@ -7,7 +7,8 @@ from typing import Unpack
 
 from headrace.errors import ArgumentError
 from headrace.fn._declaration import Definition
-from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader, reader_definition
+from headrace.fn.readers._folders import files_definition
+from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader
 from headrace.pipeline.buffers import HostPool
 from headrace.pipeline.evaluation import Call
 from headrace.pipeline.values import Batch
@@ -76,12 +77,12 @@ def coco(
             coco_saved.save(save_preprocessed_annotations_dir, found, wanted)
         return CocoDataset(file_root, found, wanted, masks, HostPool().allocate)
 
-    definition = reader_definition(open_dataset, arguments, 3 + 2 * wanted.polygons + wanted.masks + wanted.ids)
+    definition = files_definition(open_dataset, arguments, 3 + 2 * wanted.polygons + wanted.masks + wanted.ids)
 
     def plan(call: Call) -> list[Batch]:
         outputs = definition.plan(call)
-        for made in (0, 3)[: 1 + wanted.masks]:  # The pictures and masks need no copy before the user has them.
-            outputs[made].exclusive = True
+        if wanted.masks:  # They need no copy before the user has them.
+            outputs[3].exclusive = True
         return outputs
 
     return replace(definition, plan=plan)

@@ -11,6 +11,7 @@ from headrace.fn._declaration import Definition
 from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader, reader_definition
 from headrace.pipeline.buffers import HostPool
 from headrace.pipeline.evaluation import Call
+from headrace.pipeline.values import Batch
 from headrace.readers import listing
 from headrace.readers.files import FileDataset
 from headrace.readers.listing import Listing
@@ -62,14 +63,15 @@ def file(
     return files_definition(open_dataset, arguments, 2)
 
 
-def files_definition(open_dataset: Callable[[], FileDataset], arguments: Any, count: int) -> Definition:
+def files_definition(open_dataset: Callable[[], FileDataset], arguments: Any, count: int | None) -> Definition:
     """Like `reader_definition`, for a data set whose first output is the bytes of its files."""
     definition = reader_definition(open_dataset, arguments, count)
 
     def plan(call: Call) -> Any:
         cast(FileDataset, call.selection.records[call.operator][0]).share = call.share
         outputs = definition.plan(call)
-        outputs[0].exclusive = True  # The bytes were read for this batch alone, so the user can have them with no copy.
+        if isinstance(first := outputs[0], Batch):  # The user can have what was read for this batch alone.
+            first.exclusive = first.data.flags.writeable
         return outputs
 
     return replace(definition, plan=plan)
