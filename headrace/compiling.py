@@ -16,7 +16,8 @@ from numba.extending import intrinsic
 
 @cache
 def _checksum(folder: Path) -> int:
-    files = [Path(__file__), Path(__file__).with_name("jpeg_layout.py"), *sorted(folder.glob("*.py"))]
+    shared = (Path(__file__).parent / name for name in ("compiling.py", "jpeg_layout.py", "kernels/table.py"))
+    files = [*shared, *sorted(folder.glob("*.py"))]
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 

@@ -91,8 +91,9 @@ class Fusion:
         """Which operation gives `window` of `value`, read by `sampler` if there is one."""
         if (value, window) not in self._done:
             if value is self.root or not (value.stored or value.result):
-                results = (rule(self, value, window, sampler) for rule in RULES)
-                result = next((result for result in results if result is not None), None)
+                for rule in RULES:
+                    if (result := rule(self, value, window, sampler)) is not None:
+                        break
             else:
                 result = "an earlier phase computed it" if value.result else value.stored
             if isinstance(result, int):

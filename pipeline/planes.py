@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,19 @@ import numpy as np
 from headrace import types
 from headrace.compiling import brief
 from headrace.kernels import program, table
+from headrace.pipeline import rows
 from headrace.pipeline.buffers import Placement
 from headrace.pipeline.fusion import Fusion, Load, Operation, Sampler
 from headrace.pipeline.values import Parameter, Position, Value
 from headrace.pipeline.window import dense_strides
-from headrace.readers.samples import bounds_of
 from headrace.types import Array
 
 _NONE = -1  # An extra last axis, of length 1, stands in where a sample has no y, x or channel axis.
 
 
 def _extended(array: Array, value: int) -> Array:
-    result = np.full((len(array), array.shape[1] + 1), value)
-    result[:, :-1] = array
+    result = np.empty((len(array), array.shape[1] + 1), np.int64)
+    result[:, :-1], result[:, -1] = array, value
     return result
 
 
@@ -45,6 +46,11 @@ def _meet(window: Array, stored: Array, offsets: Array, found: Array) -> None:
         offsets[sample] += 0 if missed else offset
         for axis in range(found.shape[2] if missed else 0):
             found[1, sample, axis], found[2, sample, axis] = 0, -1
+
+
+@cache
+def _parameter(dtype: Any, by_channel: bool) -> program.Parameter:
+    return program.Parameter(types.to_dali_type(dtype), by_channel)
 
 
 @dataclass
@@ -82,18 +88,22 @@ class Planes:
         self.program = program.Program.of(instructions, fusion.root.dtype, channels, pitch)
         columns = self.program.columns
         self.rows = np.zeros((self.bounds[-1], columns[-1]), np.int64)
-        self._write_head(out_offsets)
-        for operation, start, end in zip(fusion.operations, columns, columns[1:]):
-            match operation:
-                case Load():
-                    self._write_load(operation, self.rows[:, start:end])
-                case Parameter(values, axis):
-                    words = table.words(values)[self._sample]
-                    indices = np.minimum(self._indices(_NONE if axis is None else axis), values.shape[1] - 1)
-                    outer = axis in self._outer
-                    self.rows[:, start:end] = np.take_along_axis(words, indices, 1) if outer else words.take(indices, 1)
-                case Position():
-                    self._write_position(operation, self.rows[:, start:end])
+        axes, planes = (self._y, self._x, self._channel), (self.rows, self._places)
+        rows.write_heads(*planes, axes, self._shapes, self._out_strides, out_offsets.copy())
+        for operation, column in zip(fusion.operations, columns):
+            if isinstance(operation, Parameter):
+                axis = _NONE if operation.axis is None else operation.axis
+                words = table.words(operation.values).astype(np.int64, order="C")
+                rows.write_parameter(*planes, column, axis, operation.axis == self._channel, words)
+            elif isinstance(operation, Load):
+                access = self._accesses[operation]
+                rows.write_load(*planes, column, axes, access.offsets, access.strides, access.low, access.high)
+                if operation.sampler and (taps := operation.sampler.taps):
+                    rows.write_taps(*planes, column, np.array(list(map(table.words, taps)), np.int64))
+            elif isinstance(operation, Position):
+                rows.write_position(
+                    *planes, column, axes, operation.axis, np.array([operation.start, operation.step], np.int64)
+                )
 
     def _choose_axes(self, fusion: Fusion) -> None:
         self._channel = fusion.channel_axis
@@ -133,61 +143,19 @@ class Planes:
         return True
 
     def _enumerate(self) -> None:
-        """Find each plane's sample, and its index on every axis other than y, x and the channels."""
-        rank = self._shapes.shape[1] - 1
-        self._outer = [axis for axis in range(rank) if axis not in (self._y, self._x, self._channel)]
-        counts = self._shapes[:, self._outer].prod(axis=1) * self._shapes.all(axis=1)
-        self.bounds = bounds_of(counts)
-        self._index: dict[int, Array] = {}
-        self._sample: Any = slice(None)  # as for images, which spares many copies
-        if not self._outer and self.bounds[-1] == len(counts):
-            return
-        self._sample = np.repeat(np.arange(len(counts)), counts)
-        rest = np.arange(self.bounds[-1]) - self.bounds[self._sample]
-        for axis in reversed(self._outer):
-            rest, self._index[axis] = np.divmod(rest, self._shapes[self._sample, axis])
-
-    def _indices(self, axis: int) -> Array:
-        """The index along `axis` at pixel (0, 0), as an array that broadcasts to planes by channels."""
-        if axis in self._outer:
-            return self._index[axis][:, None]
-        return np.arange(table.MAX_CHANNELS) * (axis == self._channel)
-
-    def _write_head(self, offsets: Array) -> None:
-        rows, strides = self.rows, self._out_strides[self._sample]
-        rows[:, table.HEIGHT : table.WIDTH + 1] = self._shapes[:, [self._y, self._x]][self._sample]
-        rows[:, table.OUT] = offsets[self._sample] + sum(self._index[axis] * strides[:, axis] for axis in self._outer)
-        rows[:, table.OUT_Y : table.OUT_CHANNEL + 1] = strides[:, [self._y, self._x, self._channel]]
-
-    def _write_load(self, load: Load, rows: Array) -> None:
-        access, sample = self._accesses[load], self._sample
-        strides, low, high = access.strides[sample], access.low[sample], access.high[sample]
-        offsets = access.offsets[sample][:, None]
-        for axis in (*self._outer, self._channel):  # Outside the source any pixel will do, so take the nearest.
-            first, last = low[:, axis, None], high[:, axis, None]
-            offsets = offsets + np.maximum(np.minimum(self._indices(axis), last) - first, 0) * strides[:, axis, None]
-        rows[:, : table.MAX_CHANNELS] = offsets
-        axes = [self._y, self._x]
-        fields = [strides[:, axes], low[:, axes], high[:, axes]]
-        if load.sampler and load.sampler.taps:
-            fields += [table.words(pair)[sample] for pair in load.sampler.taps]
-        for column, pair in enumerate(fields):
-            rows[:, table.Y_AXIS + column :: table.AXIS_COLUMNS] = pair
-
-    def _write_position(self, position: Position, rows: Array) -> None:
-        start, step = position.start[self._sample], position.step[self._sample]
-        rows[:, : table.MAX_CHANNELS] = start[:, None] + step[:, None] * self._indices(position.axis)
-        rows[:, table.SLOPE_Y] = step * (position.axis == self._y)
-        rows[:, table.SLOPE_X] = step * (position.axis == self._x)
+        axes, self.bounds = (self._y, self._x, self._channel), np.zeros(len(self._shapes) + 1, np.int64)
+        rows.count_planes(self._shapes, axes, self.bounds)
+        self._places = np.zeros((self.bounds[-1], self._shapes.shape[1] + 1), np.int64)
+        rows.list_planes(self._shapes, axes, self.bounds, self._places)
 
     def _instruction(self, operation: Operation) -> program.Instruction:
+        if isinstance(operation, Parameter):
+            return _parameter(operation.values.dtype, operation.axis == self._channel)
         match operation:
             case Load(source, window, None):
                 return program.Read(source.dtype, repeats=self._x == _NONE or not window.step[:, self._x].any())
             case Load(source, _, Sampler(_, taps, filters, transposed)):
                 return program.Read(source.dtype, filters, taps is None, transposed)
-            case Parameter(values, axis):
-                return program.Parameter(types.to_dali_type(values.dtype), axis == self._channel)
             case Position(axis):
                 return program.Position(axis == self._channel)
         assert isinstance(operation, program.Apply)

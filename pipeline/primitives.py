@@ -99,8 +99,12 @@ def apply(stage: Stage, dtype: DALIDataType, /, **arguments: Any) -> Staged:
     first = first.source if isinstance(first, Anywhere) else first
     for name, argument in arguments.items():
         if isinstance(argument, np.ndarray | np.generic):
-            arguments[name] = Parameter(np.full(len(first.shapes), argument)[:, None])
+            arguments[name] = _for_each(argument, len(first.shapes))
     return Staged(first.shapes, dtype, first.layout, first.on_gpu, stage, arguments)
+
+
+def _for_each(numbers: Any, count: int) -> Parameter:
+    return Parameter((numbers if numbers.size == count else numbers.repeat(count)).reshape(count, 1))
 
 
 def broadcast(stage: Stage, dtype: DALIDataType, on_gpu: bool, /, **arguments: Any) -> Value:
@@ -122,7 +126,7 @@ def broadcast(stage: Stage, dtype: DALIDataType, on_gpu: bool, /, **arguments: A
     layout *= len(layout) == rank
     for name, given in arguments.items():
         if isinstance(given, np.ndarray | np.generic):
-            arguments[name] = Parameter(np.full(len(shapes), given)[:, None])
+            arguments[name] = _for_each(given, len(shapes))
         elif not isinstance(given, Value):
             continue
         elif given.rank == rank and (given.shapes == shapes).all():
