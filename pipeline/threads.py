@@ -12,7 +12,7 @@ from typing import Any
 
 INTERVAL = 1e-4  # seconds
 
-_working: set[Future[Any]] = set()
+_working: set[object] = set()
 _usual = sys.getswitchinterval()
 
 
@@ -20,15 +20,15 @@ def _is_ours(interval: float) -> bool:
     return abs(interval - INTERVAL) < 2e-6  # Python keeps whole microseconds.
 
 
-def _ended(task: Future[Any]) -> None:
-    _working.discard(task)
+def _ended(mark: object) -> None:
+    _working.discard(mark)
     if not _working and _is_ours(sys.getswitchinterval()):
         sys.setswitchinterval(_usual)
 
 
 def _forked() -> None:
-    for task in _working.copy():
-        _ended(task)
+    for mark in _working.copy():
+        _ended(mark)
 
 
 os.register_at_fork(after_in_child=_forked)
@@ -37,9 +37,14 @@ os.register_at_fork(after_in_child=_forked)
 class Threads(ThreadPoolExecutor):
     def submit(self, work: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
         global _usual
-        _working.add(task := super().submit(work, *arguments, **named))
+        _working.add(mark := object())
         if not _is_ours(interval := sys.getswitchinterval()):
             _usual = interval
             sys.setswitchinterval(min(interval, INTERVAL))
-        task.add_done_callback(_ended)
+        try:
+            task = super().submit(work, *arguments, **named)
+        except BaseException:
+            _ended(mark)
+            raise
+        task.add_done_callback(lambda _: _ended(mark))
         return task

@@ -202,3 +202,11 @@ def test_declared_outputs_are_checked():
     ]:
         with pytest.raises(ArgumentError, match=message):
             run(**declared)
+
+
+def test_the_switch_interval_is_short_only_while_there_is_work():
+    usual, seen = sys.getswitchinterval(), []
+    graph = lambda fn, _, x: fn.python_function(x, function=lambda x: seen.append(sys.getswitchinterval()) or x)
+    (pipe := build(graph, np.zeros(4, np.int32))).run()
+    pipe.close()
+    assert seen[-1] < 2e-4 < usual == sys.getswitchinterval()
