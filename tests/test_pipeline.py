@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 import threading
 import time
 
