@@ -66,8 +66,7 @@ class Group:
         if self._batches is None:
             return self._planner.submit(*self.parts[place]).result()
         self.parts[place][1].notes = self._ledger.notes
-        batches, self._batches[place] = self._batches[place], []
-        return Running(batches, [], [], [])
+        return Running(self._batches[place], [], [], [])
 
     def _finish(self, grouper: Grouper) -> None:
         try:

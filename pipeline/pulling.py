@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,14 @@ def _wants_an_argument(function: Callable[..., Any]) -> bool:
     return any(given.kind in (given.POSITIONAL_ONLY, given.POSITIONAL_OR_KEYWORD) for given in parameters)
 
 
+def _opened(source: Any) -> Any:
+    return source() if inspect.isgeneratorfunction(source) else iter(source)
+
+
+def _reopened(source: Any, position: int) -> Iterator[Any]:
+    yield from itertools.islice(_opened(source), position, None)
+
+
 class Puller:
     """Its `place` is an epoch and a batch, for an indexed callable; otherwise a pass, and the items taken in it."""
 
@@ -74,6 +83,7 @@ class Puller:
         self._epoch = self._position = 0
         self._iterator: Iterator[Any] | None = None
         self._ended = False
+        self._begun: tuple[list[Gathered], int] | None = None  # the samples taken before an interrupt, and how many
         self._sizes = [0] * len(spec.outputs)  # of the last batch, in bytes
 
     @property
@@ -82,6 +92,7 @@ class Puller:
 
     def new_epoch(self) -> None:
         if self._spec.has_epochs:
+            self._begun = None
             self._start(self._epoch + 1)
 
     def _start(self, epoch: int) -> None:
@@ -89,6 +100,7 @@ class Puller:
 
     def seek(self, epoch: int, position: int) -> None:
         source, goes_back = self._spec.source, (epoch, position) < self.place
+        self._begun = None
         if self._spec.is_indexed or (epoch, position) == self.place:
             self._epoch, self._position = epoch, position
             return
@@ -112,14 +124,26 @@ class Puller:
 
     def take(self, samples: range | None = None) -> list[Batch]:
         """The next batch of each output, or some of its `samples`. Raises `StopIteration` at the end of an epoch."""
-        spec, (epoch, iteration), size = self._spec, self.place, self._batch_size
-        self._position += spec.is_indexed
+        self._position += self._spec.is_indexed
+        try:
+            return self._take(self._position - self._spec.is_indexed, samples)
+        except KeyboardInterrupt:  # The same batch is still to come.
+            self._position -= self._spec.is_indexed
+            raise
+
+    def _take(self, iteration: int, samples: range | None) -> list[Batch]:
+        spec, epoch, size = self._spec, self._epoch, self._batch_size
         if not spec.per_sample:
             data = self._fetch(types.BatchInfo(iteration, epoch) if spec.batch_info else iteration)
             return [self.pack(part) for part in self._parts(data)]
-        outputs = [Gathered(self._device, self._allocate, last + last // 4) for last in self._sizes]
-        for index in samples or range(size):
-            data = self._fetch(types.SampleInfo(iteration * size + index, index, iteration, epoch))
+        begun, self._begun = self._begun, None
+        outputs, done = begun or ([Gathered(self._device, self._allocate, last + last // 4) for last in self._sizes], 0)
+        for index in samples or range(done, size):
+            try:
+                data = self._fetch(types.SampleInfo(iteration * size + index, index, iteration, epoch))
+            except KeyboardInterrupt:
+                self._begun = None if samples else (outputs, index)
+                raise
             for output, part in zip(outputs, self._parts(data)):
                 output.add(part)
         self._sizes = [output.size for output in outputs]
@@ -148,14 +172,19 @@ class Puller:
         if self._ended and self._spec.cycle == "raise":  # A worker asks on past the end, and some iterators rewind.
             raise StopIteration
         self._position += 1
-        if self._iterator is None:
-            if is_callback(source):
-                return source()
-            self._iterator = source() if inspect.isgeneratorfunction(source) else iter(source)
         try:
+            if self._iterator is None:
+                if is_callback(source):
+                    return source()
+                self._iterator = _opened(source)
             return next(self._iterator)
+        except KeyboardInterrupt:
+            self._position -= 1
+            if inspect.isgenerator(self._iterator):  # The interrupt has ended it.
+                self._iterator = _reopened(source, self._position)
+            raise
         except StopIteration:
-            self._ended = self._spec.cycle != "no"
+            self._ended = self._iterator is not None and self._spec.cycle != "no"
             raise
 
     def _parts(self, data: Any) -> Any:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.executor import Executor, Running
@@ -81,6 +81,7 @@ class Scheduler:
         self._given: float | None = None  # when the user last got a batch
         self._jobs: deque[Job] = deque()
         self._kept: deque[Intake] = deque()  # taken from the sources, and in no job
+        self._begun: tuple[FeedPlaces, dict[Operator, Any]] | None = None  # an intake that an interrupt cut short
         self._process: int | None = None
 
     def next(self) -> list[Batch]:
@@ -148,22 +149,26 @@ class Scheduler:
 
     def _take(self, urgent: bool) -> Intake | None:
         """None if a source is waiting for `feed_input`."""
-        places, fed, errors, ledger = [feed.place for feed in self.feeds.values()], {}, [], Ledger()
+        (places, taken), ledger = self._begun or ([feed.place for feed in self.feeds.values()], {}), Ledger()
+        feeds = [entry for entry in self.feeds.items() if entry[0] not in taken]
         try:
             self._setup()
         except Exception as error:
             return Intake(places, {}, _bare(error), ledger)
-        for operator, feed in self.feeds.items():
+        for operator, feed in feeds:
             if not feed.has_data(urgent):
                 if urgent:
                     raise operator.error(HeadraceError, "it has no data; call feed_input before each run")
                 return None
-        for operator, feed in self.feeds.items():  # All of them, even after one fails, so that they stay in step.
+        self._begun = places, taken
+        for operator, feed in feeds:  # All of them, even after one fails, so that they stay in step.
             try:
                 with ledger.working("sources"):
-                    fed[operator] = feed.take()
+                    taken[operator] = feed.take()
             except Exception as error:
-                errors.append(_bare(error))
+                taken[operator] = _bare(error)
+        fed = {operator: batches for operator, batches in taken.items() if isinstance(batches, list)}
+        errors, self._begun = [error for operator, error in taken.items() if operator not in fed], None
         return Intake(places, fed, gravest(errors) if errors else None, ledger)
 
     def _submit(self, cursor: Cursor, intake: Intake) -> Job:
@@ -204,8 +209,9 @@ class Scheduler:
     @property
     def feed_places(self) -> FeedPlaces:
         """Those from which the external sources gave, or will give, the batch that the user gets next."""
-        intakes = [job.intake for job in self._jobs] or self._kept
-        return intakes[0].places if intakes else [feed.place for feed in self.feeds.values()]
+        if intakes := [job.intake for job in self._jobs] or self._kept:
+            return intakes[0].places
+        return self._begun[0] if self._begun else [feed.place for feed in self.feeds.values()]
 
     def seek_sources(self, places: FeedPlaces, lenient: bool = False) -> None:
         """Not every source can go back, so one that is past its place by a prefetch alone is left where it is."""
@@ -214,6 +220,7 @@ class Scheduler:
             self._kept.popleft()
         if self.feed_places == places:
             return
+        self._begun = None
         for feed, place in zip(self.feeds.values(), places):
             try:
                 feed.seek(*place)
@@ -237,6 +244,7 @@ class Scheduler:
             self._kept.pop()
         else:
             return
+        self._begun = None
         for feed in self.feeds.values():
             feed.new_epoch()
 

@@ -253,3 +253,43 @@ def test_going_back_and_sources_that_cannot_resume():
             feed.seek(*place)
     with pytest.raises(ArgumentError, match="after 9 items, since the source has fewer"):
         feed_of(BATCHES, cycle="raise")[1].seek(0, 9)
+
+
+@pytest.mark.parametrize("batch", [True, False])
+@pytest.mark.parametrize("indexed", [True, False])
+def test_an_interrupt_in_one_source_loses_nothing_and_keeps_all_in_step(batch, indexed):
+    def counter(interrupts):
+        numbers = iter(range(99))
+
+        def following():
+            if interrupts and not interrupts.pop():
+                raise KeyboardInterrupt
+            return [np.int32(next(numbers)) for _ in range(2)] if batch else np.int32(next(numbers))
+
+        return (lambda _: following()) if indexed else following
+
+    sources = counter([]), counter([0, 1, 1, 1]), counter([])
+    pipe, seen = build(lambda fn, _: [fn.external_source(one, batch=batch) for one in sources], batch_size=2), []
+    for _ in range(6):
+        try:
+            seen.append([labels_of([output]) for output in pipe.run()])
+        except KeyboardInterrupt:
+            places = scheduler_of(pipe).feed_places
+            assert places == places[:1] * 3
+    assert seen == [[[first, first + 1]] * 3 for first in range(0, 10, 2)]
+    assert len({feed.place for feed in scheduler_of(pipe).feeds.values()}) == 1
+
+
+def test_a_generator_function_goes_on_after_an_interrupt():
+    interrupts = [1]
+
+    def numbers():
+        for number in range(6):
+            if number == 3 and interrupts and interrupts.pop():
+                raise KeyboardInterrupt
+            yield np.int32(number)
+
+    pipe = source(numbers, batch=False)
+    with pytest.raises(KeyboardInterrupt):
+        pipe.run()
+    assert [labels_of(pipe.run()) for _ in range(3)] == [[0, 1], [2, 3], [4, 5]]
