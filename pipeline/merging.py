@@ -63,6 +63,10 @@ def _leaves(value: Any) -> list[Any]:
     return [value] if isinstance(value, Value | Anywhere) else []
 
 
+def _channels_differ(shapes: Array, layout: str) -> bool:
+    return "C" in layout and len(set(shapes[:, layout.index("C")].tolist())) > 1
+
+
 @dataclass
 class _Join:
     which: Array
@@ -135,14 +139,16 @@ class _Join:
     def _stages(self, pair: Sequence[Any]) -> Value | None:
         """Both trees of stages go into the kernel, which jumps over the one that a sample does not take."""
         leaves = [_leaves(value) for value in pair]
-        if not any(_is_open(value, Staged) for value in pair) or [len(own) for own in leaves] != [1, 1]:
+        if not any(_is_open(value, Staged) for value in pair):
             return None
+        if [len(own) for own in leaves] != [1, 1]:
+            return self._on_several(pair, leaves)
         planes = [leaf if isinstance(leaf, Anywhere) else None for (leaf,) in leaves]
         inputs = [plane.source if plane else leaf for plane, (leaf,) in zip(planes, leaves)]
         if not (source := self._before(inputs)):
-            return None
-        shapes, channel = self._woven([value.shapes for value in pair]), source.layout.find("C")
-        if channel >= 0 and any(len(set(rows[:, channel].tolist())) > 1 for rows in (shapes, source.shapes)):
+            return self._on_several(pair, leaves)
+        shapes = self._woven([value.shapes for value in pair])
+        if any(_channels_differ(rows, source.layout) for rows in (shapes, source.shapes)):
             return None
         if (axes := {plane.axes for plane in planes if plane}) and (len(axes) > 1 or not source.shapes.all()):
             return None
@@ -151,7 +157,20 @@ class _Join:
             _unviewed(source)[0].stored = "a branch reads it anywhere"
             plain = view(source, Window.box(source.shapes).along(both, 0, 1, shapes[:, both]))
         inner = [Anywhere(source, plane.axes) if plane else plain for plane in planes]
-        first, second = (self._for_all(pair[arm], arm, {leaves[arm][0]: inner[arm]}, plain.shapes) for arm in (0, 1))
+        return self._chosen(pair, [{leaf: whole} for (leaf,), whole in zip(leaves, inner)], plain.shapes)
+
+    def _on_several(self, pair: Sequence[Any], leaves: list[list[Any]]) -> Value | None:
+        """Stages on several values from before the `if`. Those must match for every sample, whichever arm it takes."""
+        inputs: list[Any] = [{leaf: self.wholes[arm].get(leaf) for leaf in own} for arm, own in enumerate(leaves)]
+        wholes = [whole for own in inputs for whole in own.values()]
+        if not all(wholes) or len({(whole.shapes.tobytes(), whole.on_gpu) for whole in wholes}) > 1:
+            return None
+        if any(_channels_differ(wholes[0].shapes, value.layout) for value in (*wholes, *pair)):
+            return None
+        return self._chosen(pair, inputs, wholes[0].shapes)
+
+    def _chosen(self, pair: Sequence[Any], inputs: list[dict[Any, Any]], shapes: Array) -> Value | None:
+        first, second = (self._for_all(pair[arm], arm, inputs[arm], shapes) for arm in (0, 1))
         if not np.array_equal(first.shapes, second.shapes):
             return None
         return apply(_choose, first.dtype, second=second, first=first, arm=self.which.astype(np.int32))

@@ -34,9 +34,6 @@ class Window:
         step[:, new:] = own == shapes[:, new:]
         return cls((*[-1] * new, *range(own.shape[1])), np.zeros(shapes.shape, np.int64), step, shapes)
 
-    def of_samples(self, samples: Array) -> "Window":
-        return Window(self.axes, self.start[samples], self.step[samples], self.shapes[samples], self.flips)
-
     def then(self, inner: "Window") -> "Window":
         """This window onto what `inner` shows, as one onto `inner`'s source."""
         if not inner.axes:

@@ -65,6 +65,24 @@ def test_each_sample_gets_its_own_branch(name, device):
             assert pipe.explain().startswith(f"{kernels} kernel")
 
 
+@pytest.mark.parametrize("last", [IMAGES[5], IMAGES[0]], ids=["all sizes match", "one that is not joined differs"])
+def test_a_branch_that_joins_two_images_stays_in_one_kernel(last, device):
+    def graph(fn, _, x, y, flag):
+        y = y.gpu() if device == "gpu" else y
+        if flag == 0:
+            x = fn.cast(x * 0.5 + y * 0.5, dtype=types.UINT8)
+        elif flag == 2:
+            x = x ^ y
+        return x + 1.0
+
+    others = [image[::-1].copy() for image in [*IMAGES[:5], last]]
+    pipe = conditional(graph, IMAGES, others, MIXED, layout="HWC", device=device)
+    arms = [lambda x, y: (np.int32(x) + y + 1) // 2, lambda x, y: x, np.bitwise_xor]
+    wanted = [np.float32(arms[flag](x, y)) + 1 for x, y, flag in zip(IMAGES, others, MIXED)]
+    assert_close(first_output(pipe), wanted)
+    assert pipe.explain().startswith("1 kernel") == (last is IMAGES[5])
+
+
 def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it():
     def graph(fn, _, x):
         if fn.external_source([MIXED, NONE, ALL]):

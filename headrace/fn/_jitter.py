@@ -128,7 +128,8 @@ def color_jitter(
 
     The images are grey or RGB, as uint8 or as floats from 0 to 1. `brightness`, `contrast` and `saturation` are each a
     range of factors, or how far from 1 those may be. `hue` is a range of turns within -0.5 to 0.5, or how far from 0.
-    Contrast is about the mean grey of each image or frame, and the hue is that of HSV.
+    Contrast is about the mean grey of each image or frame, and the hue is that of HSV. As in torchvision, each step
+    clamps floats to 0 to 1, so divide levels by 255 first, and normalize afterwards.
 
     To supply a factor yourself, give `brightness_factor` and so on in place of its range. `order` lists the steps,
     from 0 for brightness to 3 for hue, and is otherwise random.
