@@ -141,7 +141,8 @@ def _definition(code: CodeType, source: str) -> Any:
 
     def matches(node: Any) -> bool:
         if isinstance(node, ast.FunctionDef):
-            return (node.name, (node.decorator_list or [node])[0].lineno) == (code.co_name, code.co_firstlineno)
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            return (node.name, first_line) == (code.co_name, code.co_firstlineno)
         start, end = (node.body.lineno, node.body.col_offset), (node.body.end_lineno, node.body.end_col_offset)
         inside = [spot for spot in spots if spot != (node.lineno, node.col_offset)]
         is_here = (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
