@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from headrace.errors import DataError, require
 from headrace.readers import wire
 from headrace.readers.caffe import LmdbDataset
 from headrace.readers.lmdb_file import LmdbRecords
-from headrace.readers.mapped import PathLike, require_alike
+from headrace.readers.mapped import PathLike, usual_kind
 from headrace.readers.samples import Samples
 from headrace.types import Array
 
@@ -36,18 +37,31 @@ class Contents:
         return self.image + (self.label_type != NO_LABEL) + self.additional + self.box
 
 
+class _Tensors(NamedTuple):
+    """The same tensor of each record in a batch."""
+
+    spans: Array
+    usual_type: int
+
+
 class Caffe2Dataset(LmdbDataset):
     def __init__(self, paths: Sequence[PathLike], contents: Contents) -> None:
         super().__init__(LmdbRecords.of(paths))
         self._contents, self._data = contents, self.records.files.data
+        self._kinds = usual_kind(len(self), lambda at: tuple(self._types(self._spans(np.array([at]))[:, 0]).tolist()))
 
-    def read(self, records: Array) -> list[Samples]:
+    def _spans(self, records: Array) -> Array:
+        """Where each tensor is, for each record."""
         contents, offsets = self._contents, self.records.offsets[records]
         needed = contents.outputs + (contents.label_type == WEIGHTED)
         messages = np.column_stack([offsets, offsets + self.records.lengths[records]])
         spans, counts = wire.parts(self._data, messages, 1, needed)
         require(counts >= needed, lambda i: f"the record has {counts[i]} Caffe2 tensors, and needs {needed}", DataError)
-        tensors = iter(spans)
+        return np.asarray(spans)
+
+    def read(self, records: Array) -> list[Samples]:
+        contents, spans = self._contents, self._spans(records)
+        tensors = map(_Tensors, spans, self._kinds or self._types(spans[:, 0]).tolist())
         outputs = [self._pictures(next(tensors))] if contents.image else []
         if contents.label_type != NO_LABEL:
             labels = self._numbers(next(tensors), "the label", 1 if contents.label_type == SINGLE else None)
@@ -58,36 +72,41 @@ class Caffe2Dataset(LmdbDataset):
         outputs += [self._numbers(next(tensors), "an additional input") for _ in range(contents.additional)]
         return outputs + [self._numbers(tensor, "the box", 4) for tensor in tensors]
 
-    def _type(self, tensors: Array, what: str, allowed: tuple[int, ...]) -> int:
-        given, counts = wire.numbers(self._data, tensors, _TYPE, np.int64)
-        kinds = np.full(len(tensors), _FLOAT)
-        kinds[np.repeat(np.arange(len(tensors)), counts)] = given
+    def _types(self, spans: Array) -> Array:
+        given, counts = wire.numbers(self._data, np.ascontiguousarray(spans), _TYPE, np.int64)
+        kinds = np.full(len(spans), _FLOAT)
+        kinds[np.repeat(np.arange(len(spans)), counts)] = given
+        return kinds
 
-        def name(i: int) -> str:
-            return _NAMES.get(kinds[i], f"of Caffe2's type {kinds[i]}")
+    def _type(self, tensors: _Tensors, what: str, allowed: tuple[int, ...]) -> int:
+        kinds, usual = self._types(tensors.spans), tensors.usual_type
+
+        def name(kind: int) -> str:
+            return _NAMES.get(kind, f"of Caffe2's type {kind}")
 
         wanted = " or ".join(_NAMES[kind] for kind in allowed)
-        require((kinds[:, None] == allowed).any(axis=1), lambda i: f"{what} is {name(i)}, not {wanted}", DataError)
-        require_alike(kinds, lambda i, usual: f"{what} is {name(i)}, and in other records {name(usual)}")
-        return int(kinds[0])
+        is_allowed = (kinds[:, None] == allowed).any(axis=1)
+        require(is_allowed, lambda i: f"{what} is {name(kinds[i])}, not {wanted}", DataError)
+        require(kinds == usual, lambda i: f"{what} is {name(kinds[i])}, and in other records {name(usual)}", DataError)
+        return usual
 
-    def _numbers(self, tensors: Array, what: str, count: int | None = None) -> Samples:
+    def _numbers(self, tensors: _Tensors, what: str, count: int | None = None) -> Samples:
         kind = self._type(tensors, what, (_FLOAT, _INT32, _INT64))
-        values, counts = wire.numbers(self._data, tensors, _FIELDS[kind], np.dtype(_NAMES[kind]))
+        values, counts = wire.numbers(self._data, tensors.spans, _FIELDS[kind], np.dtype(_NAMES[kind]))
         if count:
             require(counts == count, lambda i: f"{what} has {counts[i]} values, not {count}", DataError)
         return Samples.packed(values, counts[:, None])
 
-    def _pictures(self, tensors: Array) -> Samples:
+    def _pictures(self, tensors: _Tensors) -> Samples:
         kind = self._type(tensors, "the picture", (_STRING, _BYTE))
-        (spans,), _ = wire.parts(self._data, tensors, _FIELDS[kind])
+        (spans,), _ = wire.parts(self._data, tensors.spans, _FIELDS[kind])
         offsets, lengths = spans[:, 0].copy(), spans[:, 1] - spans[:, 0]
         require(lengths > 0, lambda _: "the record is empty: it has no picture data", DataError)
         if kind == _STRING:
             return self.records.files.samples(offsets, lengths)
-        extents, ranks = wire.numbers(self._data, tensors, _DIMENSIONS, np.int64)
+        extents, ranks = wire.numbers(self._data, tensors.spans, _DIMENSIONS, np.int64)
         require((ranks == 2) | (ranks == 3), lambda i: f"the raw picture has {ranks[i]} axes, not 2 or 3", DataError)
-        shapes = np.ones((len(tensors), 3), np.int64)
+        shapes = np.ones((len(ranks), 3), np.int64)
         shapes[np.arange(3) < ranks[:, None]] = extents
         require(
             (shapes > 0).all(axis=1) & (shapes.prod(axis=1, dtype=np.float64) == lengths),

@@ -10,8 +10,9 @@ import numpy as np
 
 from headrace.compiling import brief
 from headrace.errors import SampleError
-from headrace.readers import jpeg_header, nvimgcodec, pillow_decoder, png_decoder, png_header
+from headrace.readers import jpeg_header, jpeg_walk, nvimgcodec, pillow_decoder, png_decoder, png_header
 from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION
+from headrace.readers.jpeg_index import Entries
 from headrace.readers.jpeg_lanes import Scans
 from headrace.readers.nvimgcodec import BOTTOM, LEFT, RIGHT, TOP
 from headrace.readers.pictures import Pictures, cut_short
@@ -164,6 +165,7 @@ class Regions:
 
     def _by_libraries(self, samples: Array, surface: Surface, places: Array) -> Counter[str]:
         pictures, files = self._pictures, self._pictures.files
+        jpeg_walk.vet(self.seeker.entries if self.seeker else Entries(files, pictures.headers), samples)
         sources = files.data.ctypes.data + files.offsets
         columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + places
         jobs, channels = np.column_stack([column[samples] for column in columns]), pictures.channels[samples]

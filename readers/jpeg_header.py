@@ -26,7 +26,7 @@ COLUMNS = 33
 NOT_JPEG, CUT_SHORT, MALFORMED, RARE, COMMON = range(5)
 
 SOI, EOI, SOS, DHT, DQT, APP0, APP14 = 0xD8, 0xD9, 0xDA, 0xC4, 0xDB, 0xE0, 0xEE
-_DRI, _APP1, _PROGRESSIVE, _COMMENT = 0xDD, 0xE1, 0xC2, 0xFE
+DRI, _APP1, PROGRESSIVE, _COMMENT = 0xDD, 0xE1, 0xC2, 0xFE
 _EXIF, _JFIF, _ADOBE, _RGB = (int.from_bytes(name) for name in (b"Exif", b"JFIF", b"Adob", b"RGB"))
 
 
@@ -142,7 +142,7 @@ def _parse_one(record: Array, header: Array) -> int:
                 return MALFORMED
             frame, header[FRAME], header[COMPONENTS] = body, start, body[5]
             header[HEIGHT], header[WIDTH] = name >> 8 & 0xFFFF, number_at(body, 3, 2, True)
-        elif marker == _DRI:
+        elif marker == DRI:
             header[RESTART] = number_at(body, 0, 2, True)
         elif marker == APP0 and name == _JFIF and len(body) >= 14 and body[4] == 0:
             has_jfif = True
@@ -156,11 +156,11 @@ def _parse_one(record: Array, header: Array) -> int:
             header[SCAN_HEADER], header[SCAN] = start, at
             _survey(record, header)
             coding = record[header[FRAME] + 1]
-            plain = coding <= _PROGRESSIVE and frame[0] == 8 and (frame[5] == 1 or frame[5] == 3)
+            plain = coding <= PROGRESSIVE and frame[0] == 8 and (frame[5] == 1 or frame[5] == 3)
             if plain and frame[5] == 3 and not has_jfif:
                 names = np.int64(frame[6]) << 16 | np.int64(frame[9]) << 8 | frame[12]
                 header[IS_RGB] = transform == 0 or (transform < 0 and names == _RGB)
-            header[SEEKABLE] = plain and orderly and coding != _PROGRESSIVE and _describe_scan(frame, body, header)
+            header[SEEKABLE] = plain and orderly and coding != PROGRESSIVE and _describe_scan(frame, body, header)
             if not (header[HAS_END] or header[SEEKABLE]):
                 return CUT_SHORT
             return COMMON if plain and has_tables and header[HAS_END] and not header[IS_RGB] else RARE

@@ -10,18 +10,21 @@ import mmap
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 from headrace.compiling import compiled
-from headrace.errors import DataError, require
+from headrace.errors import DataError, SampleError
 from headrace.readers.samples import CHECKED_SPAN, Samples, bounds_of, copy_runs
 from headrace.types import Array
 
 PathLike = str | os.PathLike[str]
+Kind = TypeVar("Kind")
+_VOTERS = 33
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _MAP_FIXED = 0x10
 _SPARE_MAPPINGS = 4096  # left for the rest of the process: its threads, libraries and large arrays
@@ -153,11 +156,18 @@ def joined(arrays: Sequence[Array]) -> Samples:
     return Samples.packed(np.concatenate([array.ravel() for array in arrays]), shapes)
 
 
-def require_alike(kinds: Array, cause: Callable[[int, int], str]) -> None:
-    """Blame a sample that is not of the batch's usual kind. `cause` is given it, and one that is."""
-    if np.count_nonzero(kinds - kinds[0]):
-        usual = int(np.bincount(kinds)[kinds].argmax())
-        require(kinds == kinds[usual], lambda sample: cause(sample, usual), DataError)
+def usual_kind(count: int, kind_of: Callable[[int], Kind]) -> Kind | None:
+    """The commonest among some of so many records, evenly spread, or failing those, that of the first sound one.
+
+    A batch's own majority would blame a good record in one batch, and pass a bad one in another.
+    """
+    spread, kinds = np.unique(np.linspace(0, count - 1, _VOTERS).astype(np.int64)).tolist(), list[Kind]()
+    for place, record in enumerate(chain(spread, range(count))):
+        if kinds and place >= len(spread):
+            break
+        with contextlib.suppress(DataError, SampleError, ValueError):  # It is raised again when the record is read.
+            kinds.append(kind_of(record))
+    return max(kinds, key=kinds.count, default=None)
 
 
 class MappedRecords:

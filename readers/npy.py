@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace import types
 from headrace.errors import DataError, SampleError
 from headrace.readers.files import FileDataset
-from headrace.readers.mapped import MappedFiles, PathLike, joined, read_whole, require_alike, stand_in, typed
+from headrace.readers.mapped import MappedFiles, PathLike, joined, read_whole, stand_in, typed, usual_kind
 from headrace.readers.samples import Samples
 from headrace.types import Array
 
@@ -33,7 +32,7 @@ class _Header(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     is_fortran: bool
-    kind: int  # the same for arrays that can share a batch
+    kind: tuple[str, int]  # the same for arrays that can share a batch
 
 
 @lru_cache(maxsize=2**16)
@@ -49,7 +48,7 @@ def _parse(header: bytes) -> _Header:
         raise ValueError("holds pickled Python objects, which are never loaded; save an array of numbers")
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise ValueError(f"holds {dtype} values, and not integers, floats or booleans")
-    kind = len(shape) << 8 | types.to_dali_type(dtype)
+    kind = dtype.name, len(shape)
     return _Header(len(header), len(header) + math.prod(shape) * dtype.itemsize, shape, dtype, is_fortran, kind)
 
 
@@ -86,13 +85,12 @@ def _usual_headers(heads: Array, bodies: Samples) -> list[_Header] | None:
     return headers if (sizes == bodies.shapes[:, 0]).all() and sizes.all() else None
 
 
-def _arrays(files: Samples, headers: list[_Header], are_apart: bool) -> Samples:
+def _arrays(files: Samples, headers: list[_Header], are_apart: bool, usual: tuple[str, int] | None) -> Samples:
     lengths, _, shapes, dtypes, are_fortran, kinds = zip(*headers)
-
-    def shown(i: int) -> str:
-        return f"{dtypes[i].name} of shape {shapes[i]}"
-
-    require_alike(np.array(kinds), lambda i, usual: f"the array is {shown(i)}, and others such as {shown(usual)}")
+    if kinds.count(usual := usual or kinds[0]) < len(kinds):
+        odd = [kind == usual for kind in kinds].index(False)
+        own = f"{dtypes[odd].name} of shape {shapes[odd]}"
+        raise SampleError(odd, f"the array is {own}, and others are {usual[0]} with {usual[1]} axes")
     offsets, extents = files.offsets if are_apart else files.offsets + lengths, np.array(shapes, np.int64)
     if all(dtype.isnative for dtype in set(dtypes)):
         if not any(are_fortran):
@@ -111,6 +109,7 @@ class NumpyDataset(FileDataset):
     def __init__(self, root: PathLike, names: Sequence[PathLike], allocate: Callable[[int], Array]) -> None:
         super().__init__(root, names, np.arange(len(names)), allocate)
         self._are_large = True  # until a batch shows otherwise
+        self._kind = usual_kind(len(names), lambda at: _header(MappedFiles([self._path(at)], "file")[0].data).kind)
 
     def _mapped(self, records: Array) -> Samples | None:
         if self._are_large and len(records) <= 1024:  # The batches in flight must not use up the system's mappings.
@@ -125,7 +124,7 @@ class NumpyDataset(FileDataset):
             heads, files = self.read_apart(records, _USUAL)
             files = files if (headers := _usual_headers(heads, files)) else self.read_apart(records, 0)[1]
         self._are_large = bool(files.shapes.sum() > _LARGE * len(records))
-        return [_arrays(files, headers or _headers(files), bool(headers))]
+        return [_arrays(files, headers or _headers(files), bool(headers), self._kind)]
 
 
 def names_in(path: PathLike) -> list[str]:

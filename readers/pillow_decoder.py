@@ -32,6 +32,7 @@ _OPENERS: dict[str, Any] = {
     "JPEG2000": Jpeg2KImagePlugin.Jpeg2KImageFile,
 }
 _ORIENTATION_TAG = 0x0112
+_PALETTE = 3  # as a TIFF's photometric interpretation
 _INVERSE = {6: 8, 8: 6}
 _KEPT_MODES = "L", "LA", "RGB", "RGBA", "P"
 _CUT_SHORT = "truncated", "not enough", "buffer is not large enough", "buffer is smaller", "eof"
@@ -110,8 +111,11 @@ def _special_tiff(record: Array, upright: bool, deep: bool) -> Header | None:
     height, width = tags[TiffImagePlugin.IMAGELENGTH], tags[TiffImagePlugin.IMAGEWIDTH]
     bands, (bits, *_) = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
     is_float = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 3
-    is_huge = height * width > (Image.MAX_IMAGE_PIXELS or np.inf)
-    is_plain = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1) <= 2
+    colours = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1)
+    is_plain = colours <= 2
+    # Pillow warns past its limit, and refuses past twice that. nvImageCodec fails on odd kinds, and misreads palettes.
+    times = np.inf if colours == _PALETTE else 1 if is_plain and bits >= 8 and bands != 2 else 2
+    is_huge = height * width > times * (Image.MAX_IMAGE_PIXELS or np.inf)
     if not (is_huge or (is_plain and (bands > 4 or (bands > 1 and (is_float or (deep and bits > 8)))))):
         return None
     itemsize, white = (4, 1) if is_float else (2, 2**bits - 1) if bits > 8 else (1, 255)

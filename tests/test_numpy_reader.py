@@ -107,3 +107,11 @@ def test_files_are_read_by_name(tmp_path):
     assert_like_dali(lambda fn, _, names: fn.io.file.read(names), names)
     with pytest.raises(DataError, match=r"does not exist: '.*secon'"):
         run(lambda fn, _, names: fn.io.file.read(names), [names[0], names[1][:-1]])
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_the_odd_type_is_the_data_sets_and_not_the_batchs(tmp_path, batch_size):
+    files = save(tmp_path, [np.ones(3), *volumes()])
+    pipe = build(lambda fn, _: fn.readers.numpy(**files), batch_size=batch_size, on_error="skip")
+    assert {sample.dtype.name for _ in range(5) for sample in samples(pipe.run()[0])} == {"int16"}
+    assert len(pipe.stats().bad_records) == 1

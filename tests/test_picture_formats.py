@@ -62,13 +62,15 @@ def deep_png(values):
     return png(*values.shape[:2], 16, [0, 4, 2, 6][values.shape[2] - 1], rows)
 
 
-def tiff(values, size=None):
+def tiff(values, size=None, extra=()):
     height, width, bands = values.shape
     tags = {256: width, 257: height, 258: 8 * values.itemsize, 259: 1, 262: 2 if bands == 3 else 1, 273: 8, 277: bands}
     tags |= {278: height, 279: values.nbytes, 284: 1, 339: {"u": 1, "i": 2, "f": 3}[values.dtype.kind]}
     tags |= {256: size, 257: size} if size else {}
+    tags = dict(sorted((tags | dict(extra)).items()))
     entries = b"".join(struct.pack("<HHII", tag, 4 if tag in (256, 257) else 3, 1, n) for tag, n in tags.items())
-    return b"II*\0" + struct.pack("<I", 8 + values.nbytes) + values.tobytes() + b"\x0b\0" + entries + bytes(4)
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + values.nbytes) + values.tobytes() + directory
 
 
 def test_any_window_of_any_png_equals_pillows(decoder_device):
@@ -130,6 +132,19 @@ def test_tiffs_of_many_bands_and_other_types():
     assert_close(decode(map(tiff, floats), output_type=types.ANY_DATA, dtype=types.FLOAT), floats)
     signed = random.integers(-(2**15), 2**15, (3, 5, 1), np.int16)
     assert_close(decode([tiff(signed)], output_type=types.GRAY, dtype=types.INT16), [signed])
+    turned = tiff(clear := bands[1][..., :4], extra={262: 2, 274: 6, 338: 2})
+    assert_close(decode([turned], output_type=types.ANY_DATA, dtype=types.UINT16), [np.rot90(clear, -1)])
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "1", "CMYK", "P"])
+def test_a_huge_tiff_decodes_like_a_small_one(monkeypatch, mode):
+    pytest.importorskip("nvidia.nvimgcodec")
+    image = Image.fromarray(picture(20, 24, 3 + ("A" in mode))).convert(mode)
+    image.save(file := io.BytesIO(), "TIFF", tiffinfo={274: 6})
+    wanted = decode([file.getvalue()], output_type=types.ANY_DATA)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 300)
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        assert_close(decode([file.getvalue()], output_type=types.ANY_DATA), wanted)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("UINT8", 1), ("UINT16", 1), ("INT16", 1), ("FLOAT", 1e-6)])

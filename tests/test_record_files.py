@@ -203,3 +203,11 @@ def test_caffe2_spreads_sparse_labels(tmp_path):
     ]:
         with pytest.raises(DataError, match=f"{cause}.*the record '00000000'"):
             read(**arguments)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_caffe2_blames_the_label_whose_type_is_rare_in_the_database(tmp_path, batch_size):
+    records = [*map(tensor_protos, [[b"a", [0.5]], [b"b", 1], [b"c", 2]]), b"\xff"]
+    path = formats.write_lmdb(tmp_path / "db", records)
+    with pytest.raises(DataError, match=r"is float32, and in other records int32.*'00000000'"):
+        outputs(lambda fn, _: fn.readers.caffe2(path=path), batch_size)

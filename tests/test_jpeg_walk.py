@@ -1,0 +1,53 @@
+"""Damage inside the JPEGs that a library decodes."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from headrace.errors import DataError
+from headrace.jpeg_layout import SOUND, SURPLUS
+from headrace.readers import jpeg_header, jpeg_walk
+from headrace.readers.jpeg_index import Entries
+from headrace.readers.samples import Samples
+from tests.support import as_bytes, assert_close, encode, picture, pillow, run
+
+END = b"\xff\xd9"
+
+
+def verdicts(files):
+    batch = Samples.packed(np.concatenate(as_bytes(files)), np.array([[len(file)] for file in files]))
+    headers = jpeg_header.parse(batch.data, batch.offsets, batch.shapes[:, 0])
+    return jpeg_walk.verdicts_of(Entries(batch, headers), np.flatnonzero(headers[:, jpeg_header.SCAN]))
+
+
+def assorted(count):
+    random = np.random.default_rng(0)
+    for index in range(count):
+        pixels = picture(*random.integers(1, 90, 2), seed=index) // random.choice([1, 1, 16, 255]).astype(np.uint8)
+        Image.fromarray(pixels).convert(random.choice(["L", "RGB", "RGB", "CMYK"])).save(
+            file := io.BytesIO(),
+            "JPEG",
+            progressive=index % 4 > 0,
+            quality=int(random.choice([30, 75, 100])),
+            subsampling=int(random.integers(3)),
+            restart_marker_blocks=int(random.choice([0, 0, 1, 7])),
+        )
+        yield file.getvalue()
+
+
+def test_the_walk_needs_every_byte_of_a_sound_file_and_no_more():
+    files = list(assorted(100))
+    assert (verdicts(files) == SOUND).all()
+    assert (verdicts([file[: -4 if file[-4] == 0xFF else -3] + END for file in files]) > SURPLUS).all()
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
+def test_a_mended_download_is_an_error_whatever_the_crop(share):
+    whole = encode(picture(90, 90), progressive=True)
+    kept = whole[: int(share * len(whole))]
+    assert_close(run(lambda fn, _, x: fn.decoders.image(x), as_bytes([whole])), [pillow(whole)])
+    for file in (kept + END, kept + bytes(len(whole)) + END, kept + bytes(99)):
+        with pytest.raises(DataError, match=r"cut short.*, in sample 1"):
+            run(lambda fn, _, x: fn.decoders.image_crop(x, crop=(1, 1), crop_pos_y=0), as_bytes([whole, file]))
