@@ -13,7 +13,19 @@ from headrace.errors import SampleError
 from headrace.jpeg_layout import BAD_CODE, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache
 from headrace.readers.jpeg_bits import after_restart, unstuff
-from headrace.readers.jpeg_header import COMPONENTS, DHT, DRI, EOI, FRAME, HEIGHT, PROGRESSIVE, SOS, WIDTH, number_at
+from headrace.readers.jpeg_header import (
+    COMPONENTS,
+    DHT,
+    DRI,
+    EOI,
+    FRAME,
+    HEIGHT,
+    PROGRESSIVE,
+    SCAN,
+    SOS,
+    WIDTH,
+    number_at,
+)
 from headrace.readers.jpeg_index import DAMAGE, Entries
 from headrace.readers.words import load_word
 from headrace.types import Array
@@ -70,7 +82,7 @@ def _take_tables(record: Array, at: int, end: int, tables: Array) -> bool:
 def _long_code(record: Array, counts: int, word: int) -> int:
     symbol = counts + 16
     for length in range(1, 17):
-        count = np.int64(record[counts + length - 1])
+        count: Any = np.int64(record[counts + length - 1])
         if word >> 16 - length < count:
             return length << 8 | record[symbol + (word >> 16 - length)]
         word, symbol = word - (count << 16 - length), symbol + count
@@ -185,9 +197,14 @@ def _pass_scan(record: Array, at: int, frame: Array, scan: Array, restart: int, 
 def _verdict(record: Array, header: Array, work: _Work) -> int:
     frame, at, restart = record[header[FRAME] + 4 :], 2, 0
     work.tables[:, _PLACE], work.band[_IS_PROGRESSIVE] = 0, record[header[FRAME] + 1] == PROGRESSIVE
+    for number in range(header[COMPONENTS]):
+        if _component(frame, frame[6 + 3 * number])[0] != number:  # libjpeg forgives components that share a name.
+            return UNKNOWN
     while at + 4 <= len(record) and not (record[at] == 0xFF and record[at + 1] == EOI):
         marker = record[at + 1]
         if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker < EOI:
+            if header[SCAN] < at < len(record) - _ZEROS and not load_word(record, at):  # They began in a table.
+                return ENDS_EARLY
             at += 1
             continue
         start, at = at + 4, at + 2 + max(number_at(record, at + 2, 2, True), 2)

@@ -43,6 +43,11 @@ def test_the_walk_needs_every_byte_of_a_sound_file_and_no_more():
     assert (verdicts([file[: -4 if file[-4] == 0xFF else -3] + END for file in files]) > SURPLUS).all()
 
 
+def test_zeros_that_begin_between_two_scans_are_damage():
+    whole = encode(picture(40, 40), progressive=True)
+    assert verdicts([whole[: whole.rindex(b"\xff\xda") - 1] + bytes(99) + END]) > SURPLUS
+
+
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
 def test_a_mended_download_is_an_error_whatever_the_crop(share):
     whole = encode(picture(90, 90), progressive=True)
