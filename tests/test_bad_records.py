@@ -187,6 +187,7 @@ class Slow:
         time.sleep(0.1)
         return index
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 pipe = build(lambda *_: Slow(), batch_size=100, on_error="skip")
 try:
     pipe.run()

@@ -89,7 +89,7 @@ class InlinePlanner(Executor):
 def lazy_device(monkeypatch, eager, removed):
     device = LazyDevice(eager, removed)
     monkeypatch.setattr(pipeline, "choose_device", lambda *_: device)
-    monkeypatch.setattr(planner, "ThreadPoolExecutor", lambda *_: InlinePlanner())
+    monkeypatch.setattr(planner, "Threads", lambda *_: InlinePlanner())
     return device
 
 
