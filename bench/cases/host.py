@@ -16,7 +16,8 @@ _SIZES = np.int32([128, 160, 224])
 def _file_read(k: Kit) -> Any:
     paths = [Path(f"{number}.jpg").absolute() for number in range(k.count)]  # Cases run in a temporary folder.
     for path, content in zip(paths, k.data["jpegs"]):
-        path.write_bytes(content)
+        if not path.exists():  # DALI maps the files, and dies if one is cut for rewriting.
+            path.write_bytes(content)
     return k.fn.io.file.read(k.fn.external_source([[np.frombuffer(bytes(path), "B") for path in paths]], cycle=True))
 
 

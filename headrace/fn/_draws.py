@@ -1,4 +1,4 @@
-"""Draws that take an unknown count of random numbers. Each element has a key of its own, so no other is disturbed."""
+"""Compiled parts of the random operators. Each element has its own key, so its count of draws disturbs no other."""
 
 import math
 from typing import Any
@@ -81,3 +81,19 @@ def draw_boxes(keys: Array, y: int, x: int, limits: Any, attempts: int, start: A
         shapes[sample, y], shapes[sample, x] = _box_size(key, height, width, limits, attempts)
         start[sample, y] = int(_unit(key, 0) * (height - shapes[sample, y] + 1))
         start[sample, x] = int(_unit(key, 1) * (width - shapes[sample, x] + 1))
+
+
+@compiled
+def _stretch(numbers: Array, bounds: Array, rows: Array) -> None:
+    for sample in range(rows.shape[1]):
+        own, (scale, shift, limit) = numbers[bounds[sample] : bounds[sample + 1]], rows[:, sample]
+        for place in range(len(own)):
+            own[place] = min(shift + scale * own[place], limit)
+
+
+def stretched(numbers: Array, counts: Array, scale: Array, shift: Array, limit: Array | float = np.inf) -> Array:
+    """Each sample's `counts` numbers, changed in place to `shift + scale * number`, but at most `limit`."""
+    rows = np.empty((3, len(counts)))
+    rows[0], rows[1], rows[2] = scale, shift, limit
+    _stretch(numbers, bounds_of(counts), rows)
+    return numbers

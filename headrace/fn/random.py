@@ -8,7 +8,7 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Planner, Random, missing_operators, operator
-from headrace.fn._draws import beta_numbers
+from headrace.fn._draws import beta_numbers, stretched
 from headrace.fn._shaping import given_shapes
 from headrace.pipeline import small
 from headrace.pipeline.arguments import Floats, PerSample
@@ -58,7 +58,7 @@ def uniform(
             return np.floor(shares * (high + 1 - low).repeat(counts)) + low.repeat(counts)
         low, high = ends.T
         below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # Rounding must not reach the upper end.
-        return np.minimum(low.repeat(counts) + shares * (high - low).repeat(counts), below.repeat(counts))
+        return stretched(shares, counts, high - low, low, below)
 
     return _planner(draw, dtype, shape_like, arguments)
 
@@ -83,7 +83,7 @@ def normal(
         require(spread >= 0, lambda i: f"stddev={spread[i]} is negative")
         radius = np.sqrt(-2 * np.log(1 - call.uniform(counts)))
         standard = radius * np.cos(2 * np.pi * call.uniform(counts, stream=1), dtype=np.float32)
-        return call.scalars("mean").repeat(counts) + spread.repeat(counts) * standard
+        return stretched(standard, counts, spread, call.scalars("mean"))
 
     return _planner(draw, dtype, shape_like, arguments)
 
