@@ -86,7 +86,8 @@ def _in_one_part(record: Array) -> Array:
 def _indexed(files: MappedFiles, group: range, index: PathLike) -> list[tuple[Array, Array]]:
     """The records of files that one index lays end to end. A length reaches the next record, or a file's end."""
     (offsets,) = archives.index_columns(index, (1,))
-    offsets, bounds = np.unique(offsets), bounds_of(files.ends[group] - files.starts[group])
+    offsets, bounds = np.sort(offsets), bounds_of(files.ends[group] - files.starts[group])
+    offsets = np.delete(offsets, np.flatnonzero(np.diff(offsets) == 0))  # `np.unique` hashes, and is far slower.
     parts = np.split(offsets, np.searchsorted(offsets, bounds[1:-1]))
     found = [(part - start, np.diff(part, append=end)) for part, start, end in zip(parts, bounds, bounds[1:])]
     for file, part in zip(group, parts):
