@@ -38,7 +38,8 @@ def is_running(process):
 
 
 def shared_files():
-    return sum("memfd:headrace" in os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+    """Open files with no name: memfds, or where Python lacks those, temporary files."""
+    return sum(os.path.realpath(link).endswith("(deleted)") for link in Path("/proc/self/fd").iterdir())
 
 
 def eventually(condition):
