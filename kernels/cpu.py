@@ -169,7 +169,7 @@ def _run_planes(
                     for channel in range(lanes):
                         at = band_at + 4 * _PITCH * LANES * channel
                         if loop == _ANYWHERE:
-                            at = source_at + itemsize * row[column + channel]
+                            at = at if is_empty else source_at + itemsize * row[column + channel]
                         elif loop == _REPEATS:
                             at = _gather_row(
                                 read_at, source_at, itemsize, channel, y, row[column + X_AXIS + LOW], 1, at

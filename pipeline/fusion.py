@@ -21,6 +21,7 @@ from headrace.pipeline.values import (
     Position,
     Resampled,
     Reshaped,
+    Scattered,
     Staged,
     Swept,
     Value,
@@ -77,7 +78,9 @@ class Fusion:
     def is_steady(self) -> bool:
         """Whether it treats channels alike, and its operands run the same way in every batch."""
         mixes = any(isinstance(operation, Apply) and operation.mixes for operation in self.operations)
-        return not mixes and not any(load.window.flips or isinstance(load.source, Decoded) for load in self.loads)
+        return not mixes and not any(
+            load.window.flips or load.window.live is not None or isinstance(load.source, Decoded) for load in self.loads
+        )
 
     @property
     def loads(self) -> list[Load]:
@@ -191,6 +194,8 @@ def stop_at_whole_samples(fusion: Fusion, value: Value, window: Window, sampler:
         return "a new shape needs the elements in memory, in order"
     if isinstance(value, Merged):
         return "its branches have kernels of their own"
+    if isinstance(value, Scattered):
+        return "a branch makes it for its own samples"
     if isinstance(value, Part):
         return "a branch with a kernel of its own reads it"
     return "each of its results reads many elements" if isinstance(value, Swept) else None

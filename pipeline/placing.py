@@ -23,6 +23,7 @@ from headrace.pipeline.values import (
     Part,
     Ranks,
     Reshaped,
+    Scattered,
     Staged,
     Swept,
     Uploaded,
@@ -97,6 +98,12 @@ class _Planning:
             heapq.heappush(self._waiting, (value.serial if isinstance(value, Batch) else -value.serial, value))
         self._boxes[value], self._ranks[value] = (low, high), ranks
 
+    def _need_some(self, value: Value, samples: Array, low: Array, high: Array, ranks: Ranks) -> None:
+        box = np.full(value.shapes.shape, _NOWHERE), np.full(value.shapes.shape, -1)
+        box[0][samples], box[1][samples] = low, high
+        self._partly.add(value)
+        self._need(value, *box, ranks)
+
     def _push_back(self, value: Value) -> None:
         """From the box that is needed of a value, find what is needed of its sources."""
         (low, high), ranks = self._boxes[value], self._ranks[value]
@@ -114,10 +121,9 @@ class _Planning:
             self._need_whole(value.source.result or value.source, ranks)
         elif isinstance(value, Part):
             source = value.source.result or value.source
-            box = np.full(source.shapes.shape, _NOWHERE), np.full(source.shapes.shape, -1)
-            box[0][value.samples], box[1][value.samples] = low, high
-            self._partly.add(source)
-            self._need(source, *box, value.ranks)
+            self._need_some(source, value.samples, low, high, value.ranks)
+        elif isinstance(value, Scattered):
+            self._need(value.source.result or value.source, low[value.own], high[value.own], value.ranks)
         elif isinstance(value, Merged):
             for number, arm in value.arms.items():
                 own = value.which == number
@@ -135,7 +141,11 @@ class _Planning:
         self._fusions.setdefault(value, []).append((samples, fusion))
         self._ranks[root] = ranks
         for load in fusion.loads:
-            self._need(load.source, *load.window.reach(load.source.shapes), ranks)
+            low, high = load.window.reach(load.source.shapes)
+            if (live := load.window.live) is None:
+                self._need(load.source, low, high, ranks)
+            else:
+                self._need_some(load.source, live, low[live], high[live], ranks)
 
     def _buffer(self, value: Value, sizes: Array, kept: bool) -> Buffer:
         buffer = Buffer(value.dtype, value.on_gpu, bounds_of(sizes), kept)
@@ -159,10 +169,10 @@ class _Planning:
         if isinstance(value, Reshaped):
             whole = self._placements[value.source]
             return Placement(whole.buffer, whole.offsets, dense_strides(value.shapes), low, high)
-        if isinstance(value, Part):
+        if isinstance(value, Part | Scattered):
             whole = self._placements[value.source.result or value.source]
-            rows = (array[value.samples] for array in (whole.offsets, whole.strides, whole.low, whole.high))
-            return Placement(whole.buffer, *rows)
+            rows = value.samples if isinstance(value, Part) else value.rows
+            return Placement(whole.buffer, whole.offsets[rows], whole.strides[rows], whole.low[rows], whole.high[rows])
         if isinstance(value, Swept):
             return self._sweep(value, low, high)
         if isinstance(value, Decoded):

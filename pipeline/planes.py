@@ -69,6 +69,9 @@ class _Access:
             stored = np.concatenate([stored, np.zeros((*stored.shape[:2], 1), np.int64)], axis=2)
         offsets, found = placement.offsets.copy(), np.zeros((3, len(window.shapes), len(window.axes) + 1), np.int64)
         _meet(np.array([window.start, window.step, window.shapes]), stored.take(window.axes, 2), offsets, found)
+        if window.live is not None:
+            idle = ~window.live
+            offsets[idle], found[1, idle], found[2, idle] = placement.offsets[idle], 0, -1
         return cls(offsets, *found)
 
 

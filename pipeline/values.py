@@ -158,6 +158,16 @@ class Part(Value):
 
 
 @dataclass(eq=False)
+class Scattered(Value):
+    """The reverse of a `Part`: sample `i` is `rows[i]` of a branch's `source`. Only its `own` samples may be read."""
+
+    source: Value
+    rows: Array
+    own: Array
+    ranks: Ranks
+
+
+@dataclass(eq=False)
 class Merged(Value):
     """Sample `i` is the next one of `arms[which[i]]`."""
 

@@ -21,6 +21,7 @@ class Window:
     step: Array
     shapes: Array
     flips: bool = False  # whether it may run backwards, in this batch or another
+    live: Array | None = None  # the samples that it reads, if not all. What the others show is unspecified
 
     @classmethod
     def box(cls, shapes: Array, start: Array | None = None) -> "Window":
@@ -42,22 +43,31 @@ class Window:
         axes = tuple(inner.axes[axis] if axis >= 0 else -1 for axis in self.axes)
         if -1 in self.axes:
             start = start * (np.array(self.axes) >= 0)
-        return Window(axes, start + step * self.start, step * self.step, self.shapes, self.flips or inner.flips)
+        live = inner.live if self.live is None else self.live if inner.live is None else self.live & inner.live
+        return Window(axes, start + step * self.start, step * self.step, self.shapes, self.flips or inner.flips, live)
 
     def along(self, axes: int | Sequence[int], start: Array | int, step: Array | int, size: Array | int) -> "Window":
         """This window with new maps for some axes."""
         starts, steps, shapes = self.start.copy(), self.step.copy(), self.shapes.copy()
         starts[:, axes], steps[:, axes], shapes[:, axes] = start, step, size
-        return Window(self.axes, starts, steps, shapes, self.flips)
+        return Window(self.axes, starts, steps, shapes, self.flips, self.live)
 
     def flipped(self, axis: int, flags: Array | bool) -> "Window":
         start, step, size = self.start[:, axis], self.step[:, axis], self.shapes[:, axis]
         window = self.along(axis, start + flags * step * (size - 1), np.where(flags, -step, step), size)
-        return window if flags is False else Window(window.axes, window.start, window.step, window.shapes, True)
+        return (
+            window if flags is False else Window(self.axes, window.start, window.step, window.shapes, True, self.live)
+        )
 
     def transposed(self, order: Sequence[int]) -> "Window":
         axes = tuple(self.axes[axis] for axis in order)
-        return Window(axes, self.start.take(order, 1), self.step.take(order, 1), self.shapes.take(order, 1), self.flips)
+        maps = self.start.take(order, 1), self.step.take(order, 1), self.shapes.take(order, 1)
+        return Window(axes, *maps, self.flips, self.live)
+
+    def for_samples(self, rows: Array, live: Array) -> "Window":
+        """Sample `i` gets the window of `rows[i]`, if it is `live`."""
+        live = live if self.live is None else live & self.live[rows]
+        return Window(self.axes, self.start[rows], self.step[rows], self.shapes[rows], self.flips, live)
 
     def reach(self, source_shapes: Array) -> tuple[Array, Array]:
         """The lowest and highest index of the source that is read, on each of its axes. Empty only if the source is."""

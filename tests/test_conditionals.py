@@ -37,7 +37,10 @@ ARMS = {
     "padding": (lambda x: fn.crop(x, crop=(16, 16), out_of_bounds_policy="pad", fill_values=7), brighter, 1),
     "two resizes": (lambda x: fn.resize(x, size=9), lambda x: fn.resize(fn.flip(x), size=(7, 30)), 1),
     "a warp": (lambda x: fn.rotate(x, angle=20, fill_value=3), brighter, 1),
-    "a resize in one": (lambda x: fn.resize(x, size=9), lambda x: x, 3),
+    "a resize in one": (lambda x: fn.resize(x, size=9), lambda x: x, 1),
+    "an image and its mirror": (lambda x: x // 2 + fn.flip(x) // 2, lambda x: fn.cast(x, dtype=types.INT32), 1),
+    "other channels": (lambda x: x[:, :, :1] * 1.0, lambda x: fn.flip(x) * 0.5, 1),
+    "a blur, then a warp": (lambda x: fn.rotate(fn.gaussian_blur(x, sigma=1.0), angle=9), brighter, None),
     "a blur": (lambda x: fn.gaussian_blur(x, sigma=1.0), lambda x: x, None),
     "statistics": (lambda x: fn.normalize(x, axes=(0, 1)), lambda x: x * 1.0, None),
     "a function": (lambda x: fn.python_function(x.cpu(), function=np.negative), lambda x: x, None),
@@ -80,7 +83,35 @@ def test_a_branch_that_joins_two_images_stays_in_one_kernel(last, device):
     arms = [lambda x, y: (np.int32(x) + y + 1) // 2, lambda x, y: x, np.bitwise_xor]
     wanted = [np.float32(arms[flag](x, y)) + 1 for x, y, flag in zip(IMAGES, others, MIXED)]
     assert_close(first_output(pipe), wanted)
-    assert pipe.explain().startswith("1 kernel") == (last is IMAGES[5])
+    assert pipe.explain().startswith("1 kernel")
+
+
+def test_a_choice_between_two_nodes_is_one_kernel_that_decodes_only_what_it_takes(jpegs, decoder_device):
+    def graph(fn, _, first, second, flag):
+        small = fn.resize(fn.decoders.image(first, device=decoder_device), size=(9, 7))
+        whole = fn.decoders.image(second, device=decoder_device)
+        return (small if flag else whole) + 1.0
+
+    files, flags = as_bytes(jpegs[:4]), np.int32([0, 1, 1, 0])
+    pipe = conditional(graph, files, files[::-1], flags)
+    plain = [first_output(build(functools.partial(graph, flag=flag), files, files[::-1])) for flag in (0, 1)]
+    assert_close(first_output(pipe), [plain[flag][place] for place, flag in enumerate(flags)], 1e-4)
+    assert pipe.explain().startswith("1 kernel")
+
+
+def test_a_long_row_of_branches_does_not_double_the_kernel_each_time():
+    def graph(fn, _, x, flag):
+        for step in range(12):
+            if flag == step % 3:
+                x = x ^ fn.flip(x, vertical=step % 2)
+        return x
+
+    pipe, wanted = conditional(graph, IMAGES, MIXED, layout="HWC"), list(IMAGES)
+    for step, place in np.ndindex(12, 6):
+        if MIXED[place] == step % 3:
+            wanted[place] = wanted[place] ^ wanted[place][:: -1 if step % 2 else 1, ::-1]
+    assert_close(first_output(pipe), wanted)
+    assert 1 < int(pipe.explain().split()[0]) <= 6
 
 
 def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it():
