@@ -19,7 +19,8 @@ _MAGIC = 0xBEEFC0DE
 _PAGE_HEADER = {1: 16, 3: 24}  # bytes, by data format: 1 is LMDB 0.9's and 3 is LMDB 1.0's
 _NODE_HEADER = 8
 _BRANCH_PAGE, _LEAF_PAGE = 1, 2
-_VALUE_IS_ELSEWHERE, _VALUE_IS_A_TREE = 1, 2
+_VALUE_IS_ELSEWHERE, _VALUE_IS_A_TREE, _HAS_MANY_VALUES = 1, 2, 4
+_SORTS_DUPLICATES, _ENCRYPTED = 0x04, 0x2000  # flags of a tree, and of the file
 _BOOKKEEPING = b"num-samples", b"num_samples", b"length", b"len", b"keys"  # and any such as __len__ and __keys__
 _TREE = np.dtype(
     [("page_size", "<u4"), ("flags", "<u2"), ("depth", "<u2"), ("pages", "<u8", 3), ("entries", "<u8"), ("root", "<i8")]
@@ -69,7 +70,7 @@ class LmdbFile:
         wanted = np.ones(len(table.keys), bool)
         for key in _BOOKKEEPING:
             wanted[self.starting(table, key, table.key_sizes == len(key))] = False
-        marked = self.starting(table, b"__")
+        marked = self.starting(table, b"__", table.key_sizes > 4)  # A shorter one is a binary number.
         ends = (table.keys + table.key_sizes)[marked]
         wanted[marked[(self.data[ends - 1] == ord("_")) & (self.data[ends - 2] == ord("_"))]] = False
         return table if wanted.all() else table.only(wanted)
@@ -85,10 +86,11 @@ class LmdbFile:
         return found
 
     def key_array(self, table: Table, skip: int = 0) -> Array:
-        """The keys less their first bytes, as NumPy's strings."""
-        width = int(table.key_sizes.max(initial=skip + 1)) - skip
-        keys = np.zeros(len(table.keys) * width, np.uint8)
-        copy_runs(keys, width * np.arange(len(table.keys)), self.data, table.keys + skip, table.key_sizes - skip)
+        """The keys less their first bytes, as NumPy's strings. Each ends with a mark, as NumPy ignores final zeros."""
+        width = int(table.key_sizes.max(initial=skip)) - skip + 1
+        keys, starts = np.zeros(len(table.keys) * width, np.uint8), width * np.arange(len(table.keys))
+        copy_runs(keys, starts, self.data, table.keys + skip, table.key_sizes - skip)
+        keys[starts + table.key_sizes - skip] = 1
         return keys.view(f"S{width}")
 
     def key(self, table: Table, entry: int) -> str:
@@ -115,6 +117,8 @@ class LmdbFile:
                 raise self.error("is cut short: it ends in its header")
             raise DataError(f"{self.path} is not an LMDB database (of LMDB 0.9 or 1.0, 64-bit)")
         first = self._meta(header)
+        if version > 1 and first["free"]["flags"] & _ENCRYPTED:
+            raise self.error("is encrypted")
         self._version, self._header, self._page_size = version, header, int(first["free"]["page_size"])
         second = self._meta(self._page_size + header)
         if self._page_size < 256 or self._page_size.bit_count() != 1 or second["magic"] != _MAGIC:
@@ -144,8 +148,10 @@ class LmdbFile:
             pages = self._number(self._nodes_of(pages, _BRANCH_PAGE), 3)
         nodes = self._nodes_of(pages, _LEAF_PAGE)
         flags, key_sizes, keys = self._half(nodes + 4), self._half(nodes + 6), nodes + _NODE_HEADER
+        if tree["flags"] & _SORTS_DUPLICATES and (flags & _HAS_MANY_VALUES).any():
+            raise self.error("keeps several values under one key (dupsort), and each record needs a key of its own")
         if len(nodes) != tree["entries"] or flags.max() > _VALUE_IS_A_TREE or key_sizes.max() > self._page_size:
-            raise self.error(f"has {len(nodes)} keys for {tree['entries']} records: it is damaged, or repeats keys")
+            raise self.error(f"has {len(nodes)} keys for {tree['entries']} records: it is damaged")
         offsets = keys + key_sizes + (key_sizes & 1 if self._version > 1 else 0)
         large = np.flatnonzero(flags == _VALUE_IS_ELSEWHERE)
         at = offsets[large]  # not always even

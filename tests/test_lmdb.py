@@ -10,6 +10,7 @@ from headrace import types
 from headrace.errors import DataError
 from headrace.readers import pickles
 from headrace.readers.caffe import CaffeDataset
+from headrace.readers.lmdb_file import LmdbRecords
 from headrace.readers.lmdb_layouts import Options, open_lmdb
 from headrace.readers.messages import message_class
 from tests.support import assert_close, build, caffe_labels, labels_of, picture, samples
@@ -149,6 +150,42 @@ def test_sub_databases(tmp_path, three, options):
     ]:
         with pytest.raises(DataError, match=cause):
             read(path, **arguments)
+
+
+@pytest.mark.parametrize("options", VERSIONS)
+@pytest.mark.parametrize("flag", ["integerkey", "reverse_key", "dupsort"])
+def test_any_order_of_keys_is_lmdbs_own(tmp_path, options, flag):
+    with lmdb.open(str(tmp_path), max_dbs=1, **options) as database:
+        with database.begin(database.open_db(b"x", **{flag: True}), write=True) as transaction:
+            transaction.cursor().putmulti((np.uint64(n * 251).tobytes(), b"%d" % n) for n in range(900))
+            values = [value for _, value in transaction.cursor()]
+        check(read(tmp_path, 900), values, [[]] * 900)
+
+
+@pytest.mark.parametrize("options", VERSIONS)
+@pytest.mark.parametrize("count", [2, 900], ids=["in the leaf", "in a tree"])
+def test_repeated_keys_are_refused_by_name(tmp_path, options, count):
+    with lmdb.open(str(tmp_path), max_dbs=1, **options) as database:
+        with database.begin(database.open_db(b"x", dupsort=True), write=True) as transaction:
+            transaction.cursor().putmulti((b"key", b"%d" % n) for n in range(count))
+        with pytest.raises(DataError, match="dupsort"):
+            read(tmp_path)
+
+
+def test_binary_keys_are_not_taken_for_one_another(tmp_path, three):
+    keys = [b"\1", b"\1\0", b"__"]  # 1, 256 and 24,415
+    write(tmp_path, images=dict(zip(keys, three)), labels=dict(zip(keys, [b"5", b"6", b"7"])))
+    check(read(tmp_path), three, [5, 6, 7])
+
+
+@pytest.mark.parametrize("options", VERSIONS[1:])
+def test_an_encrypted_database_is_named(tmp_path, three, options):
+    file = write(tmp_path, numbered(three), options) / "data.mdb"
+    data = bytearray(file.read_bytes())
+    data[24 + 29] |= 0x20  # MDB_ENCRYPT, which py-lmdb cannot set
+    file.write_bytes(data)
+    with pytest.raises(DataError, match="is encrypted"):
+        LmdbRecords.of([tmp_path])
 
 
 def test_caffes_reader_says_what_it_found(tmp_path, three):
