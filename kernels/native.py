@@ -3,6 +3,8 @@
 That takes a few hundredths of a second, so only the few large loops that every pipeline shares are kept on disk.
 """
 
+import ctypes
+import platform
 import zlib
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
@@ -10,13 +12,14 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from headrace.compiling import cached
-from headrace.kernels.expression import argument, dtype, int1, int8, int64, pointer, tensor
+from headrace.compiling import CPU_FEATURES, cached
+from headrace.errors import HeadraceError
+from headrace.kernels.expression import argument, dtype, float16, int1, int8, int64, pointer, tensor
 from headrace.kernels.guards import Section, sections
 from headrace.kernels.trace import Line, Trace
 
@@ -38,6 +41,18 @@ _INSTRUCTIONS = {  # for floats, signed integers and unsigned ones
 
 def _type(of: dtype) -> Any:
     return {16: ir.HalfType, 32: ir.FloatType, 64: ir.DoubleType}[of.bits]() if of.kind == "f" else ir.IntType(of.bits)
+
+
+@cache
+def _link_float16() -> None:
+    """On x86 without F16C, LLVM calls GCC's run-time library, and ends the process if it cannot find that."""
+    if platform.machine() != "x86_64" or "+f16c" in CPU_FEATURES:
+        return
+    try:
+        for name in ("__extendhfsf2", "__truncsfhf2"):
+            binding.add_symbol(name, ctypes.cast(ctypes.CDLL("libgcc_s.so.1")[name], ctypes.c_void_p).value)
+    except (OSError, AttributeError):
+        raise HeadraceError("float16 needs a processor with F16C, or the libgcc of GCC 12 or later") from None
 
 
 def _frozen(builder: Any, value: Any) -> Any:
@@ -131,6 +146,8 @@ def compile_loop(
 
 @cache
 def _compiled(trace: Trace, arguments: tuple[dtype | None, ...], most: int | None, keep: bool) -> Any:
+    if any(line.dtype == float16 for line in trace.lines):
+        _link_float16()
     kinds = [_WORD if element is None else _type(element).as_pointer() for element in arguments]
 
     def define(module: Any) -> Any:
