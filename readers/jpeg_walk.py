@@ -196,6 +196,7 @@ def _pass_scan(record: Array, at: int, frame: Array, scan: Array, restart: int, 
 @inlined
 def _verdict(record: Array, header: Array, work: _Work) -> int:
     frame, at, restart = record[header[FRAME] + 4 :], 2, 0
+    unscanned = (1 << header[COMPONENTS]) - 1  # a bit for each component
     work.tables[:, _PLACE], work.band[_IS_PROGRESSIVE] = 0, record[header[FRAME] + 1] == PROGRESSIVE
     for number in range(header[COMPONENTS]):
         if _component(frame, frame[6 + 3 * number])[0] != number:  # libjpeg forgives components that share a name.
@@ -221,7 +222,9 @@ def _verdict(record: Array, header: Array, work: _Work) -> int:
             at = _pass_scan(record, at, frame, body, restart, work)
             if at < 0:
                 return -at
-    return SOUND
+            for part in range(1, len(body) - 3, 2):
+                unscanned &= ~(1 << _component(frame, body[part])[0])
+    return ENDS_EARLY if unscanned else SOUND
 
 
 @compiled

@@ -48,6 +48,21 @@ def test_zeros_that_begin_between_two_scans_are_damage():
     assert verdicts([whole[: whole.rindex(b"\xff\xda") - 1] + bytes(99) + END]) > SURPLUS
 
 
+def test_a_cut_between_scans_is_an_error_unless_a_valid_file_is_left():
+    decode = lambda file: run(lambda fn, _, x: fn.decoders.image(x), as_bytes([file]))
+    whole = encode(picture(40, 40), progressive=True)
+    kept = whole[: whole.rindex(b"\xff\xc4")]
+    assert_close(decode(kept + END), [pillow(kept + END)])
+    grey = encode(picture(8, 8, 1))
+    frame = grey.index(b"\xff\xc0")  # With two more components, its one scan is the first of three.
+    luma = (
+        grey[: frame + 3] + b"\x11" + grey[frame + 4 : frame + 9] + b"\3\1\x11\0\2\x11\0\3\x11\0" + grey[frame + 13 :]
+    )
+    for file in (kept, luma):
+        with pytest.raises(DataError, match="cut short"):
+            decode(file)
+
+
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.95])
 def test_a_mended_download_is_an_error_whatever_the_crop(share):
     whole = encode(picture(90, 90), progressive=True)
