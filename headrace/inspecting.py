@@ -65,8 +65,11 @@ def _encodings(pictures: Pictures) -> Iterator[str]:
         is_progressive = form == "JPEG" and int(files[sample][header[jpeg_header.FRAME] + 1]) & 3 == 2
         white, channels = int(pictures.whites[sample]), int(pictures.channels[sample])
         colours = {1: "grey", 2: "grey with alpha", 3: "", 4: "with alpha"}.get(channels, f"{channels} bands")
-        colours = "CMYK" if header[jpeg_header.COMPONENTS] == 4 else colours if white else "palette"
-        depth = "float" if white == 1 else f"{white.bit_length()}-bit" * (white > 255)
+        is_wide = sample in pictures.others and pictures.others[sample][1].itemsize == 4
+        colours = "CMYK" if header[jpeg_header.COMPONENTS] == 4 else colours if white or is_wide else "palette"
+        depth = f"{white.bit_length()}-bit" * (white not in (0, 255))
+        if is_wide:
+            depth = {0: "wide integer", 1: "float"}.get(white, f"signed {white.bit_length() + 1}-bit")
         yield " ".join(filter(None, ["progressive" * is_progressive, depth, form, colours]))
 
 

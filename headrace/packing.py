@@ -19,7 +19,8 @@ from headrace.readers import jpeg_header
 from headrace.readers.caffe import write_encoded
 from headrace.readers.files import FileDataset
 from headrace.readers.keys import permutation
-from headrace.readers.pictures import AS_STORED, MAX_PIXELS, Headers, Pictures
+from headrace.readers.pictures import AS_STORED, Headers, Pictures
+from headrace.readers.pixel_limit import MAX_PIXELS
 from headrace.readers.samples import Samples
 from headrace.readers.signatures import formats_of
 from headrace.sweeping import Faults, decode_each, sweep

@@ -131,7 +131,7 @@ class Regions:
             (top, left), (bottom, right) = self._start[sample], self._end[sample]
             region = _conformed(pixels[top:bottom, left:right], found.white, pictures.channels[sample], pictures.dtype)
             surface.write(int(places[sample]), region.view(np.uint8))
-            counts["Pillow" if found.by_pillow else "nvImageCodec"] += 1
+            counts[found.decoder] += 1
         return counts
 
     def _pngs(self, samples: Array, headers: Array, surface: Surface, places: Array) -> None:
@@ -187,10 +187,11 @@ class Regions:
         return pixels[job[TOP] : job[BOTTOM], job[LEFT] : job[RIGHT]].astype(self._pictures.dtype, copy=False)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Maps mark their gaps with the lowest float.
 def _conformed(pixels: Array, white: int, channels: int, dtype: np.dtype[Any]) -> Array:
     """With so many channels, and scaled only if `dtype` is too narrow. Alpha is dropped, not blended."""
-    if dtype.itemsize == 1 and pixels.itemsize > 1:
-        pixels = np.rint(np.nan_to_num(pixels * np.float32(255 / white))).clip(0, 255).astype(np.uint8)
+    if dtype.itemsize == 1 and (pixels.itemsize > 1 or white != 255):
+        pixels = np.rint(np.nan_to_num(pixels * np.float32(255 / (white or 255)))).clip(0, 255).astype(np.uint8)
     if pixels.shape[2] != channels:
         pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(channels, axis=2)
     if pixels.shape[2] != channels:

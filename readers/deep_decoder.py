@@ -1,53 +1,38 @@
-"""nvImageCodec's CPU decoders, for what Pillow cannot give: colour of over 8 bits, many bands, and huge TIFFs."""
+"""tifffile and imagecodecs, for what Pillow cannot give: many bands, signed and float values, and deep colour.
 
-import struct
-import threading
+Both are large, so they are imported only when such a picture comes.
+"""
+
+import io
+import math
 
 import numpy as np
 
-from headrace.errors import SampleError
-from headrace.readers import nvimgcodec
-from headrace.types import CPU_ONLY_DEVICE_ID, Array
-
-_ORIENTATION, _EXTRA_SAMPLES, _SHORT = 274, 338, 3  # two of TIFF's tags, and one of its types
-_of_this_thread = threading.local()
+from headrace.readers.pixel_limit import MAX_PIXELS
+from headrace.types import Array
 
 
-def _disarmed(record: Array) -> bytes:
-    """A copy in which a TIFF is upright, and claims that its colours are already multiplied by alpha.
+def tiff(record: Array, shape: tuple[int, int, int]) -> Array:
+    """The first page, which must have this HWC shape, with its type and orientation as stored."""
+    import tifffile
 
-    Asked for neither, nvImageCodec does that multiplication, and turns the picture past the end of its memory.
-    """
-    file = bytearray(record.data)
-    if order := {b"II": "<", b"MM": ">"}.get(bytes(file[:2])):
-        wide, count = ("Q", "Q") if 43 in file[2:4] else ("I", "H")
-        entry, (at,) = (
-            struct.Struct(f"{order}HH{wide * 2}"),
-            struct.unpack_from(order + wide, file, struct.calcsize(wide)),
-        )
-        first, (entries,) = at + struct.calcsize(count), struct.unpack_from(order + count, file, at)
-        for place in range(first, min(first + entries * entry.size, len(file) - entry.size + 1), entry.size):
-            tag, _, values, _ = entry.unpack_from(file, place)
-            if tag == _ORIENTATION or (tag == _EXTRA_SAMPLES and values == 1):
-                struct.pack_into(f"{order}HH{wide}H", file, place, tag, _SHORT, 1, 1)
-    return bytes(file)
+    with tifffile.TiffFile(io.BytesIO(record.data)) as file:
+        page = file.pages.first
+        planes, depth, height, width, bands = page.shaped
+        if (depth, height, width, planes * bands) != (1, *shape) or math.prod(page.tile or ()) > MAX_PIXELS:
+            raise ValueError("its sizes disagree, or it is a volume")
+        if len(page.dataoffsets) < math.prod(page.chunked):  # tifffile would fill in zeros.
+            raise ValueError("some of its strips or tiles are not listed")
+        if max(map(sum, zip(page.dataoffsets, page.databytecounts))) > len(record):
+            raise EOFError("a strip or tile is past its end")
+        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1), 0, -1).reshape(shape)
+        is_negative = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u"
+        if is_negative:
+            values[..., 0] ^= 2**page.bitspersample - 1
+        return values
 
 
-def decode(record: Array, sample: int) -> Array:
-    """The whole picture as HWC, with its channels, type and orientation as stored."""
-    if not nvimgcodec.is_installed():
-        raise SampleError(sample, "the picture's depth, bands or size need nvImageCodec, which is not installed")
-    from nvidia import nvimgcodec as library
+def jpeg2000(record: Array) -> Array:
+    import imagecodecs
 
-    if not hasattr(_of_this_thread, "decoder"):
-        _of_this_thread.decoder = library.Decoder(CPU_ONLY_DEVICE_ID, 1, [library.Backend(library.CPU_ONLY)])
-    how = library.DecodeParams(
-        color_spec=library.ColorSpec.UNCHANGED, allow_any_depth=True, apply_exif_orientation=False
-    )
-    try:
-        picture = _of_this_thread.decoder.decode(library.CodeStream(_disarmed(record)), params=how)
-    except (RuntimeError, ValueError, struct.error):
-        picture = None
-    if picture is None:
-        raise SampleError(sample, "the picture is damaged or cut short, or of a kind that nvImageCodec cannot decode")
-    return np.asarray(picture)
+    return imagecodecs.jpeg2k_decode(record)

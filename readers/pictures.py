@@ -10,11 +10,11 @@ from headrace.readers import jpeg_header, jpeg_scans, pillow_decoder, png_header
 from headrace.readers.jpeg_header import COMPONENTS, FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
 from headrace.readers.jpeg_index import Entries
 from headrace.readers.mapped import stand_in
+from headrace.readers.pixel_limit import MAX_PIXELS, over_the_limit
 from headrace.readers.samples import Samples
 from headrace.readers.signatures import formats_of
 from headrace.types import Array
 
-MAX_PIXELS = 2**28
 AS_STORED = 0  # in place of a number of channels
 _STORAGE: dict[int, np.dtype[Any]] = {1: np.dtype(np.uint8), 2: np.dtype(np.uint16), 4: np.dtype(np.float32)}
 
@@ -36,7 +36,9 @@ class Headers:
         require(forms != jpeg_header.CUT_SHORT, lambda _: cut_short("JPEG"), DataError)
         require(forms != jpeg_header.MALFORMED, lambda _: "the JPEG's header is damaged", DataError)
         self.channels = np.where(headers[:, COMPONENTS] == 1, 1, 3)
-        self.whites = np.full(len(headers), 255)  # Palette indices, which are not to be scaled, have 0.
+        self.whites = np.full(
+            len(headers), 255
+        )  # Palette indices and wide integers, which are not to be scaled, have 0.
         self.pngs: Array | None = None
         self.others: dict[int, tuple[str, pillow_decoder.Header]] = {}
         self.itemsize = 1
@@ -100,11 +102,7 @@ class Pictures(Headers):
         pixels = sizes.prod(axis=1, dtype=np.float64)
         for sample, (_, found) in self.others.items():
             pixels[sample] *= -(-found.channels // 4)
-        require(
-            pixels <= MAX_PIXELS,
-            lambda i: f"the picture declares {sizes[i, 1]}x{sizes[i, 0]} pixels, over the limit of {MAX_PIXELS:,}",
-            DataError,
-        )
+        require(pixels <= MAX_PIXELS, lambda i: over_the_limit(*sizes[i, ::-1]), DataError)
         if self.pngs is not None:
             require(png_header.has_enough_data(self.pngs), lambda _: cut_short("PNG"), DataError)
         if len(unended := np.flatnonzero((headers[:, FORM] == jpeg_header.RARE) & (headers[:, HAS_END] == 0))):

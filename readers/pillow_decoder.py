@@ -1,4 +1,4 @@
-"""Pillow: the decoder of rare JPEGs, and of the formats other than JPEG and PNG."""
+"""Pillow: the decoder of rare JPEGs, and of the formats other than JPEG and PNG. It hands on what it cannot give."""
 
 import contextlib
 import io
@@ -19,9 +19,10 @@ from PIL import (
 
 from headrace.errors import SampleError
 from headrace.readers import deep_decoder
+from headrace.readers.pixel_limit import MAX_PIXELS, instead_of_pillows
 from headrace.types import Array
 
-# Not all that Pillow knows: some of the others start programs. `Image.open` would add a lower limit on pixels.
+# Not all that Pillow knows: some of the others start programs.
 _OPENERS: dict[str, Any] = {
     "PNG": PngImagePlugin.PngImageFile,
     "BMP": BmpImagePlugin.BmpImageFile,
@@ -32,14 +33,26 @@ _OPENERS: dict[str, Any] = {
     "JPEG2000": Jpeg2KImagePlugin.Jpeg2KImageFile,
 }
 _ORIENTATION_TAG = 0x0112
-_PALETTE = 3  # as a TIFF's photometric interpretation
+_WHITE_IS_ZERO, _GREY, _RGB = range(3)  # a TIFF's photometric interpretations; those after them are not plain bands
+_UNSIGNED, _SIGNED, _FLOAT, _UNDEFINED = range(1, 5)  # its sample formats
+_ORDINARY_TIFFS = {  # the interpretation, bands, bits, and kinds of alpha
+    *((grey, 1, bits, ()) for grey in (_WHITE_IS_ZERO, _GREY) for bits in (1, 2, 4, 8)),
+    (_GREY, 1, 16, ()),
+    (_RGB, 3, 8, ()),
+    (_RGB, 4, 8, (1,)),
+    (_RGB, 4, 8, (2,)),
+}
+_ORDINARY_COMPRESSIONS = {*range(1, 9), 32771, 32773, 32809, 32946}  # none, fax, LZW, JPEG, deflate and run lengths
 _INVERSE = {6: 8, 8: 6}
 _KEPT_MODES = "L", "LA", "RGB", "RGBA", "P"
 _CUT_SHORT = "truncated", "not enough", "buffer is not large enough", "buffer is smaller", "eof"
 
 
 class Header(NamedTuple):
-    """What `decode` gives. `orientation` is left to apply, and `white` is the value of full brightness."""
+    """What `decode` gives. `orientation` is left to apply, and `white` is the value of full brightness.
+
+    Integers of 32 bits or more hold counts or labels, and have a `white` of 0.
+    """
 
     height: int
     width: int
@@ -48,16 +61,19 @@ class Header(NamedTuple):
     itemsize: int  # 1 for uint8, 2 for uint16 and 4 for float32
     white: int
     indexed: bool = False
-    by_pillow: bool = True
+    decoder: str = "Pillow"
 
 
 @contextlib.contextmanager
-def _blaming(sample: int) -> Iterator[None]:
+def _blaming(sample: int, limit: float = MAX_PIXELS) -> Iterator[None]:
     try:
-        yield
+        with instead_of_pillows(limit):
+            yield
+    except Image.DecompressionBombError as error:
+        raise SampleError(sample, str(error)) from error
+    except ImportError:  # The picture is not at fault, so it must not be skipped.
+        raise
     except Exception as error:  # Pillow's parsers raise many types.
-        if isinstance(error, Image.DecompressionBombError):
-            raise SampleError(sample, f"the picture declares more pixels than its format's limit ({error})") from error
         is_cut = isinstance(error, EOFError) or any(sign in str(error).lower() for sign in _CUT_SHORT)
         cause = "the data ends early: it is cut short" if is_cut else "the picture is damaged or cut short"
         raise SampleError(sample, f"{cause} ({error})") from error
@@ -68,9 +84,9 @@ def _upright(tag: Any) -> int:
 
 
 def header(record: Array, form: str, sample: int, upright: bool, deep: bool) -> Header:
-    """Colour with more than 8 bits keeps them only if `deep`."""
-    with _blaming(sample):
-        if form == "TIFF" and (special := _special_tiff(record, upright, deep)):
+    """A JPEG 2000's colour keeps more than 8 bits only if `deep`."""
+    with _blaming(sample, np.inf if form == "TIFF" else MAX_PIXELS):  # GIFs and WebPs take memory as they open.
+        if form == "TIFF" and (special := _special_tiff(record, upright)):
             return special
         picture = _OPENERS[form](io.BytesIO(record.data))
         orientation = _upright(Image.Image.getexif(picture).get(_ORIENTATION_TAG))  # PNG's method decodes the picture.
@@ -82,12 +98,10 @@ def header(record: Array, form: str, sample: int, upright: bool, deep: bool) -> 
         channels = len(picture.getbands()) if mode in _KEPT_MODES else 1 if mode[0] in "1IF" else 3
         if mode == "F":
             return Header(*size, 1, 4, 1)
-        if mode == "I" and form == "TIFF":
-            return Header(*size, 1, 4, 32767 if picture.tag_v2[TiffImagePlugin.BITSPERSAMPLE] == (16,) else 65535)
         if mode[0] == "I" or _has_deep_rows(picture):
             return Header(*size, channels, 2, 65535 if mode[0] == "I" else picture.tile[0][3][1])
         if deep and form == "JPEG2000" and (bits := _jpeg2000_bits(record)) > 8:
-            return Header(*size, channels, 2, 2**bits - 1, by_pillow=False)
+            return Header(*size, channels, 2, 2**bits - 1, decoder="imagecodecs")
         return Header(*size, channels, 1, 255, mode == "P")
 
 
@@ -100,7 +114,7 @@ def _jpeg2000_bits(record: Array) -> int:
     return (int(record[record.tobytes().index(b"\xff\x4f\xff\x51") + 42]) & 127) + 1
 
 
-def _special_tiff(record: Array, upright: bool, deep: bool) -> Header | None:
+def _special_tiff(record: Array, upright: bool) -> Header | None:
     """The header of a TIFF that Pillow would refuse, or would lose bits or bands of."""
     file = io.BytesIO(record.data)
     tags = TiffImagePlugin.ImageFileDirectory_v2(file.read(16 if 43 in record[2:4] else 8))
@@ -110,24 +124,33 @@ def _special_tiff(record: Array, upright: bool, deep: bool) -> Header | None:
     tags.load(file)
     height, width = tags[TiffImagePlugin.IMAGELENGTH], tags[TiffImagePlugin.IMAGEWIDTH]
     bands, (bits, *_) = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
-    is_float = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 3
-    colours = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1)
-    is_plain = colours <= 2
-    # Pillow warns past its limit, and refuses past twice that. nvImageCodec fails on odd kinds, and misreads palettes.
-    times = np.inf if colours == _PALETTE else 1 if is_plain and bits >= 8 and bands != 2 else 2
-    is_huge = height * width > times * (Image.MAX_IMAGE_PIXELS or np.inf)
-    if not (is_huge or (is_plain and (bands > 4 or (bands > 1 and (is_float or (deep and bits > 8)))))):
+    kind, colours = (
+        tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0],
+        tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1),
+    )
+    extras = tags.get(TiffImagePlugin.EXTRASAMPLES, ())
+    if kind not in (_UNSIGNED, _SIGNED, _FLOAT, _UNDEFINED) or not 0 < bits <= 64:
+        raise ValueError("its values are not integers or real numbers")
+    is_ordinary = kind == _UNSIGNED and (colours, bands, bits, extras) in _ORDINARY_TIFFS
+    if colours > _RGB or (is_ordinary and tags.get(TiffImagePlugin.COMPRESSION, 1) in _ORDINARY_COMPRESSIONS):
         return None
-    itemsize, white = (4, 1) if is_float else (2, 2**bits - 1) if bits > 8 else (1, 255)
+    if kind == _FLOAT or bits > 16:
+        itemsize, white = 4, int(kind == _FLOAT)
+    elif kind == _SIGNED:
+        itemsize, white = 4, 2 ** (bits - 1) - 1
+    else:
+        itemsize, white = 1 if bits == 8 else 2, 2**bits - 1
     orientation = _upright(tags.get(_ORIENTATION_TAG)) if upright else 1
-    return Header(height, width, orientation, bands if is_plain else 3, itemsize, white, by_pillow=False)
+    return Header(height, width, orientation, bands, itemsize, white, decoder="tifffile")
 
 
 def decode(record: Array, form: str, sample: int, found: Header, as_stored: bool) -> Array:
     """The whole picture as HWC, as its header says. A palette's colours replace its indices, unless `as_stored`."""
-    if not found.by_pillow:
-        return deep_decoder.decode(record, sample)
     with _blaming(sample):
+        if found.decoder == "tifffile":
+            return deep_decoder.tiff(record, (found.height, found.width, found.channels))
+        if found.decoder == "imagecodecs":
+            return deep_decoder.jpeg2000(record)
         picture = _OPENERS[form](io.BytesIO(record.data))
         if _has_deep_rows(picture):
             values = np.frombuffer(record, ">u2", found.height * found.width * 3, picture.tile[0][2])
@@ -140,7 +163,7 @@ def decode(record: Array, form: str, sample: int, found: Header, as_stored: bool
 
 
 def decode_jpeg(record: Array, sample: int, size: Array, components: int, gray: bool) -> Array:
-    """The whole picture, as uint8 HWC. Its header is already known, and Pillow's parser would add a lower limit."""
+    """The whole picture, as uint8 HWC. Its header is already known."""
     wanted = "L" if gray else "RGB"  # For grey, that is the JPEG's own luma, as libjpeg-turbo gives it.
     mode, stored = {1: ("L", "L"), 3: (wanted, wanted)}.get(components, ("CMYK", "CMYK;I"))
     with _blaming(sample):

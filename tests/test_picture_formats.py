@@ -1,9 +1,11 @@
 """Channels, depths, limits and damage, in every format."""
 
 import io
+import itertools
 import struct
 import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from headrace.pipeline import pipeline
 from headrace.pipeline.devices import InterpretedDevice
 from headrace.readers import png_decoder
 from headrace.readers.pictures import Pictures
+from headrace.readers.pixel_limit import instead_of_pillows
 from headrace.readers.samples import Samples
 from tests.support import (
     INTERPRETED,
@@ -124,7 +127,7 @@ def test_sixteen_bits_are_kept_beside_eight(decoder_device):
 
 
 def test_tiffs_of_many_bands_and_other_types():
-    pytest.importorskip("nvidia.nvimgcodec")
+    pytest.importorskip("tifffile")
     random = np.random.default_rng(0)
     bands = [random.integers(0, 2**16, (3, 5, count), np.uint16) for count in (3, 6)]
     assert_close(decode(map(tiff, bands), output_type=types.ANY_DATA, dtype=types.UINT16), bands)
@@ -136,15 +139,59 @@ def test_tiffs_of_many_bands_and_other_types():
     assert_close(decode([turned], output_type=types.ANY_DATA, dtype=types.UINT16), [np.rot90(clear, -1)])
 
 
-@pytest.mark.parametrize("mode", ["RGBA", "LA", "1", "CMYK", "P"])
-def test_a_huge_tiff_decodes_like_a_small_one(monkeypatch, mode):
-    pytest.importorskip("nvidia.nvimgcodec")
-    image = Image.fromarray(picture(20, 24, 3 + ("A" in mode))).convert(mode)
-    image.save(file := io.BytesIO(), "TIFF", tiffinfo={274: 6})
-    wanted = decode([file.getvalue()], output_type=types.ANY_DATA)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 300)
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        assert_close(decode([file.getvalue()], output_type=types.ANY_DATA), wanted)
+def scientific(values, planar=False, **options):
+    pytest.importorskip("imagecodecs")
+    options = {"photometric": "minisblack", "rowsperstrip": 7} | options
+    if values.shape[2] > 1:
+        options["planarconfig"] = "separate" if planar else "contig"
+    stored = (values.transpose(2, 0, 1) if planar else values).squeeze()
+    pytest.importorskip("tifffile").imwrite(file := io.BytesIO(), stored, **options)
+    return file.getvalue()
+
+
+STORAGE = [
+    {},
+    {"planar": True, "compression": "lzw", "predictor": True},
+    {"tile": (16, 16), "compression": "zlib", "predictor": True, "byteorder": ">"},
+    {"tile": (16, 16), "planar": True, "compression": "zstd", "bigtiff": True},
+]
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "white"),
+    [
+        ("uint8", "UINT8", 255),
+        ("int8", "INT8", 127),
+        ("uint16", "UINT16", 65535),
+        ("int16", "INT16", 32767),
+        *((stored, "INT32", 255) for stored in ("int32", "uint32")),
+        *((stored, "FLOAT", 1) for stored in ("float16", "float32", "float64")),
+    ],
+)
+def test_a_tiff_keeps_its_values_however_they_are_stored(stored, dtype, white):
+    random, dtype, reach = np.random.default_rng(0), getattr(types, dtype), 2**24 if "int32" in stored else white
+    arrays = [random.uniform(-reach * (stored[0] != "u"), reach, (20, 35, n)).astype(stored) for n in (1, 2, 3, 4, 13)]
+    for options in STORAGE:
+        files = [scientific(values, **options) for values in arrays]
+        assert_close(decode(files, output_type=types.ANY_DATA, dtype=dtype), [x.astype(dtype.storage) for x in arrays])
+    wanted = np.rint(arrays[-1][..., :3].astype(float) * 255 / white).clip(0, 255).astype(np.uint8)
+    assert_close(decode(files[-1:]), [wanted], 1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_rarer_scientific_pictures():
+    values = np.random.default_rng(0).integers(0, 2**12, (20, 35, 3), np.uint16)
+    negative = scientific(values[..., :1], photometric="miniswhite")
+    assert_close(decode([negative], output_type=types.GRAY, dtype=types.UINT16), [65535 - values[..., :1]])
+    gaps = scientific(np.array([[[np.nan], [1.0]], [[np.finfo(float).min], [0.2]]]))
+    assert decode([gaps], output_type=types.GRAY)[0].ravel().tolist() == [0, 255, 0, 51]
+    deep = pytest.importorskip("imagecodecs").jpeg2k_encode(values, level=0, bitspersample=12)
+    assert_close(decode([deep], dtype=types.FLOAT), [np.float32(values / 4095)], 1e-6)
+    for file in (deep, *(scientific(values, **options) for options in STORAGE)):
+        with pytest.raises(DataError, match="cut short"):
+            decode([file[: len(file) * 9 // 10]], dtype=types.FLOAT)
+    with pytest.raises(DataError, match="not integers or real numbers"):
+        decode([scientific(values.astype(np.complex64))])
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("UINT8", 1), ("UINT16", 1), ("INT16", 1), ("FLOAT", 1e-6)])
@@ -206,6 +253,7 @@ def bombs():
         "PNG": png(size, size, 8, 2, b""),
         "BMP": patched("BMP", 18, "<II", size, size),
         "GIF": patched("GIF", 6, "<HH", size, size),
+        "GIF frame": patched("GIF", encode(small, "GIF").index(b",\0\0\0\0\x08") + 5, "<HH", size, size),
         "TIFF": tiff(small, size),
         "PPM": b"P6 20000 20000 255\n" + bytes(99),
         "JPEG2000": patched("JPEG2000", 8, ">II", size, size, no_jp2=True),
@@ -222,14 +270,23 @@ def test_a_picture_past_the_limit_is_refused_from_its_header():
     assert run(lambda fn, _, x: fn.peek_image_shape(x), as_bytes([bombs()["PNG"]]))[0].tolist() == [20000, 20000, 3]
 
 
-def test_pillows_lower_limit_does_not_apply(monkeypatch):
-    pytest.importorskip("nvidia.nvimgcodec")
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("limit", [10, 60])  # Pillow refuses 81 pixels, or warns.
+def test_pillows_own_limit_holds_only_for_its_other_users(monkeypatch, limit):
     pixels = picture(9, 9)
-    files = [encode(pixels, keep_rgb=True), *(encode(pixels, form) for form in ("PNG", "BMP", "TIFF", "PPM"))]
+    files = [encode(pixels, keep_rgb=True), encode(pixels, "GIF", disposal=2)]
+    files += [encode(pixels, form) for form in ("PNG", "BMP", "PPM", "WEBP", "JPEG2000")]
+    files.append(files[1][:6] + struct.pack("<HH", 2, 2) + files[1][10:])  # The frame overhangs the canvas.
+    for mode, compression in itertools.product(("RGB", "RGBA", "1", "CMYK", "P"), ("raw", "tiff_lzw")):
+        Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), "TIFF", compression=compression)
+        files.append(file.getvalue())
     wanted = [pillow(file) for file in files]
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     assert_close(decode(files), wanted)
-    assert Image.MAX_IMAGE_PIXELS == 10
+    assert limit == Image.MAX_IMAGE_PIXELS
+    with instead_of_pillows(), ThreadPoolExecutor(1) as other:
+        refusal = other.submit(Image.open, io.BytesIO(files[0])).exception()
+    assert isinstance(refusal, Image.DecompressionBombError | Image.DecompressionBombWarning)
 
 
 def test_a_200_megapixel_png_decodes_and_its_memory_goes_back():
