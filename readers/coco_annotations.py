@@ -1,57 +1,17 @@
-"""COCO's JSON annotations, as arrays."""
+"""COCO's annotations, chosen and arranged by picture."""
 
-import codecs
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
-from operator import attrgetter
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.readers.coco_masks import decode_runs, spans
-from headrace.readers.mapped import PathLike, read_whole
-from headrace.readers.samples import Samples
+from headrace.readers.coco_file import Columns
+from headrace.readers.coco_masks import spans
+from headrace.readers.mapped import PathLike, opened
+from headrace.readers.samples import Samples, bounds_of, copy_runs
 from headrace.types import Array
-
-_Id = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
-
-
-class _Image(msgspec.Struct, gc=False):
-    id: _Id
-    file_name: str
-    height: _Count | None = None
-    width: _Count | None = None
-
-
-class _Object(msgspec.Struct, gc=False):
-    image_id: _Id
-    category_id: _Id
-    bbox: tuple[float, float, float, float]
-    iscrowd: bool | float | None = False
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")  # Most of a file is these, and most readers skip them.
-
-
-class _Category(msgspec.Struct):
-    id: _Id
-
-
-class _File(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[_Object] = []
-    categories: list[_Category] = []
-
-
-class _Runs(msgspec.Struct):
-    size: tuple[_Count, _Count]
-    counts: str | list[_Count]
-
-
-_decode_segmentation = msgspec.json.Decoder(list[list[float]] | _Runs | None, strict=False).decode
 
 
 @dataclass(frozen=True)
@@ -96,89 +56,103 @@ def ragged(values: Array, counts: Array, *row: int) -> Samples:
     return Samples.packed(values.ravel(), np.column_stack([counts, *(np.full(len(counts), size) for size in row)]))
 
 
-def _column(items: Sequence[Any], name: str) -> Array:
-    return np.fromiter(map(attrgetter(name), items), np.int64, len(items))
-
-
 def _narrowed(numbers: Array) -> Array:
     """DALI's int32, unless that would change one."""
     return narrow if ((narrow := numbers.astype(np.int32)) == numbers).all() else numbers
 
 
-def _chosen(images: list[_Image], names: Sequence[str] | None) -> list[_Image]:
+def _chosen_images(file: Columns, names: Sequence[str] | None) -> Array:
     if names is None:
-        return sorted(images, key=attrgetter("id"))
-    by_name = {image.file_name: image for image in images}
+        return np.argsort(file.ids, kind="stable")
+    by_name = {name: place for place, name in enumerate(file.names)}
     if absent := [name for name in names if name not in by_name]:
         raise DataError(f"has no picture named {absent[0]!r}")
-    return [by_name[name] for name in names]
+    return np.array([by_name[name] for name in names], np.int64)
 
 
-def _labels(objects: list[_Object], categories: list[_Category]) -> Array:
-    ranks = {category.id: rank for rank, category in reversed(list(enumerate(categories, 1)))}
-    try:
-        return np.array([ranks[one.category_id] for one in objects], np.int32)
-    except KeyError as error:
-        raise DataError(f"does not list the category {error}; add it, or pass avoid_class_remapping=True") from None
-
-
-def _sizes(images: list[_Image]) -> Array:
-    if unsized := [image for image in images if not (image.height and image.width)]:
-        raise DataError(f"has no width or height for {unsized[0].file_name!r}")
-    return np.column_stack([_column(images, "height"), _column(images, "width")])
-
-
-def _add_segments(found: Annotations, images: list[_Image], objects: list[_Object], masks: bool) -> None:
-    polygons, coordinates, run_objects, runs, counts = array("i"), array("f"), array("i"), list[Array](), []
-    for image, first, (count,) in zip(images, found.labels.offsets.tolist(), found.labels.shapes.tolist()):
-        vertex, before, runs_before = 0, len(polygons), len(runs)
-        try:
-            for place, one in enumerate(objects[first : first + count]):
-                if not isinstance(segments := _decode_segmentation(one.segmentation) or [], _Runs):
-                    for polygon in segments:
-                        if len(polygon) % 2:
-                            raise ValueError("a polygon has an odd number of coordinates")
-                        polygons.extend((place, vertex, vertex := vertex + len(polygon) // 2))
-                        coordinates.fromlist(polygon)
-                elif masks:
-                    if segments.size != (image.height, image.width):
-                        raise ValueError(f"its size {list(segments.size)} is not the picture's height and width")
-                    run_objects.append(place)
-                    runs.append(decode_runs(segments.counts))
-        except (ValueError, msgspec.ValidationError) as error:
-            raise DataError(f"has a bad segmentation for {image.file_name!r}: {error}") from None
-        counts.append(((len(polygons) - before) // 3, vertex, len(runs) - runs_before))
-    polygon_counts, vertex_counts, run_counts = np.array(counts).T
-    found.polygons = ragged(np.array(polygons, np.int32), polygon_counts, 3)
-    found.vertices = ragged(np.array(coordinates, np.float32), vertex_counts, 2)
-    found.run_objects = ragged(np.array(run_objects, np.int32), run_counts)
-    found.runs = ragged(np.concatenate([np.empty(0, np.uint32), *runs]), np.fromiter(map(len, runs), np.int64))
-
-
-def _arrange(file: _File, options: Options, wanted: Wanted) -> Annotations:
-    objects = [one for one in file.annotations if options.include_iscrowd or not one.iscrowd]
-    boxes = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), objects)), np.float32).reshape(-1, 4)
-    owners, images = _column(objects, "image_id"), _chosen(file.images, options.images)
-    kept = np.flatnonzero((boxes[:, 2:] >= np.float32(options.size_threshold)).all(axis=1))
+def _chosen_objects(file: Columns, images: Array, options: Options) -> tuple[Array, Array]:
+    """Those of each picture in turn, and how many it has."""
+    is_left_out = (np.asarray(file.boxes).reshape(-1, 4)[:, 2:] < np.float32(options.size_threshold)).any(axis=1)
+    if not options.include_iscrowd:
+        is_left_out |= np.frombuffer(file.crowds, bool)
+    kept, owners = np.flatnonzero(~is_left_out), np.asarray(file.owners)
     kept = kept[np.argsort(owners[kept], kind="stable")]
-    first, end = (np.searchsorted(owners[kept], _column(images, "id"), side) for side in ("left", "right"))
-    kept, counts = kept[spans(first, end - first)], end - first
+    first, end = (np.searchsorted(owners[kept], np.asarray(file.ids)[images], side) for side in ("left", "right"))
+    return kept[spans(first, end - first)], end - first
+
+
+def _labels(categories: Array, listed: Array) -> Array:
+    known, ranks = np.unique(listed, return_index=True)
+    for unknown in categories[~np.isin(categories, known)]:
+        raise DataError(f"does not list the category {unknown}; add it, or pass avoid_class_remapping=True")
+    return (ranks + 1).astype(np.int32)[np.searchsorted(known, categories)]
+
+
+def _name_of(found: Annotations, place: Any) -> str:
+    """The picture of an object, by its place among those kept."""
+    return repr(found.names[np.searchsorted(found.labels.offsets, place, "right") - 1])
+
+
+def _gathered(values: Array, counts: Array, chosen: Array) -> Array:
+    """Some of the runs of `values`, which have these counts."""
+    bounds = bounds_of(counts[chosen])
+    copy_runs(
+        result := np.empty(bounds[-1], values.dtype), bounds[:-1], values, bounds_of(counts)[chosen], counts[chosen]
+    )
+    return result
+
+
+def _add_outlines(found: Annotations, file: Columns, kept: Array) -> None:
+    bounds = bounds_of(counts := found.labels.shapes[:, 0])
+    places = (np.arange(len(kept)) - bounds[:-1].repeat(counts)).astype(np.int32)
+    polygon_counts, vertex_counts = np.asarray(file.polygon_counts), np.asarray(file.vertex_counts, np.int64)
+    polygons = spans(bounds_of(polygon_counts)[kept], own := polygon_counts[kept])
+    firsts, ends = bounds_of(own)[bounds], bounds_of(vertex_counts[polygons])
+    origins = ends[firsts[:-1]].repeat(np.diff(firsts))
+    rows = np.stack([places.repeat(own), ends[:-1] - origins, ends[1:] - origins], axis=1, dtype=np.int32)
+    found.polygons = ragged(rows, np.diff(firsts), 3)
+    found.vertices = ragged(
+        _gathered(np.asarray(file.coordinates), 2 * vertex_counts, polygons), np.diff(ends[firsts]), 2
+    )
+
+    has_runs, run_counts = np.isin(kept, file.run_objects), np.asarray(file.run_counts)
+    masks = np.searchsorted(file.run_objects, kept[has_runs])
+    found.run_objects = ragged(places[has_runs], np.diff(bounds_of(has_runs)[bounds]))
+    found.runs = ragged(_gathered(np.asarray(file.runs), run_counts, masks), run_counts[masks])
+    if len(masks):
+        sizes = np.asarray(file.run_sizes).reshape(-1, 2)[masks]
+        for mask in np.flatnonzero((sizes != found.sizes.repeat(found.run_objects.shapes[:, 0], axis=0)).any(axis=1)):
+            cause = f"its size {sizes[mask].tolist()} is not the picture's height and width"
+            raise DataError(f"has a bad segmentation for {_name_of(found, np.flatnonzero(has_runs)[mask])}: {cause}")
+
+
+def _arrange(file: Columns, options: Options, wanted: Wanted) -> Annotations:
+    images = _chosen_images(file, options.images)
+    kept, counts = _chosen_objects(file, images, options)
     if options.skip_empty:
-        images, counts = [image for image, count in zip(images, counts) if count], counts[counts > 0]
-    if not images:
+        images, counts = images[counts > 0], counts[counts > 0]
+    if not len(images):
         raise DataError("is empty: it has no pictures" + " with objects" * options.skip_empty)
-    objects, boxes = [objects[at] for at in kept.tolist()], boxes[kept]
+    labels = np.asarray(file.categories)[kept]
+    labels = _narrowed(labels) if options.avoid_class_remapping else _labels(labels, np.asarray(file.listed_categories))
+    boxes, names = (
+        np.asarray(file.boxes).reshape(-1, 4).take(kept, axis=0),
+        np.array(file.names, object)[images].tolist(),
+    )
+    found = Annotations(names, ragged(boxes, counts, 4), ragged(labels, counts))
+    for place in np.flatnonzero(np.isin(kept, list(file.faults))) if file.faults else ():
+        part, cause = file.faults[kept[place]]
+        raise DataError(f"has a bad {part} for {_name_of(found, place)}: {cause}")
     if options.ltrb:
         boxes[:, 2:] += boxes[:, :2]
-    if options.avoid_class_remapping:
-        labels = _narrowed(_column(objects, "category_id"))
-    else:
-        labels = _labels(objects, file.categories)
-    ids = ragged(_narrowed(_column(images, "id")), np.ones_like(counts))
-    found = Annotations([image.file_name for image in images], ragged(boxes, counts, 4), ragged(labels, counts), ids)
-    found.sizes = _sizes(images) if options.ratio or wanted.masks else None
+    if wanted.ids:
+        found.ids = ragged(_narrowed(np.asarray(file.ids)[images]), np.ones_like(counts))
+    if options.ratio or wanted.masks:
+        found.sizes = np.stack([file.heights, file.widths], axis=1, dtype=np.int64)[images]
+        for unsized in np.flatnonzero(~found.sizes.all(axis=1)):
+            raise DataError(f"has no width or height for {names[unsized]!r}")
     if wanted.polygons or wanted.masks:
-        _add_segments(found, images, objects, wanted.masks)
+        _add_outlines(found, file, kept)
     for points in (found.boxes, found.vertices)[: options.ratio * (1 + wanted.polygons)]:
         pairs = points.data.reshape(-1, 2)
         pairs /= np.repeat(found.sizes[:, ::-1].astype(np.float32), points.shapes.prod(axis=1) // 2, axis=0)
@@ -186,11 +160,8 @@ def _arrange(file: _File, options: Options, wanted: Wanted) -> Annotations:
 
 
 def from_json(path: PathLike, options: Options, wanted: Wanted) -> Annotations:
-    content = read_whole(path, "annotations file").removeprefix(codecs.BOM_UTF8)
-    try:
-        return _arrange(msgspec.json.decode(content, type=_File, strict=False), options, wanted)
-    except DataError as error:
-        cause = str(error)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        cause = "is cut short" if "truncated" in str(error) else f"is not COCO's JSON, in UTF-8: {error}"
-    raise DataError(f"the annotations file {path} {cause}")
+    with opened(path, "annotations file") as file:
+        try:
+            return _arrange(Columns(file, wanted.polygons or wanted.masks, wanted.masks), options, wanted)
+        except DataError as error:
+            raise DataError(f"the annotations file {path} {error}") from None

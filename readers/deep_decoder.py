@@ -35,4 +35,4 @@ def tiff(record: Array, shape: tuple[int, int, int]) -> Array:
 def jpeg2000(record: Array) -> Array:
     import imagecodecs
 
-    return imagecodecs.jpeg2k_decode(record)
+    return imagecodecs.jpeg2k_decode(record.tobytes())

@@ -12,7 +12,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numba
 import numpy as np
@@ -55,13 +55,18 @@ def _naming(path: PathLike, what: str) -> Iterator[None]:
         raise DataError(f"the {what} {path} {cause}") from error
 
 
+@contextlib.contextmanager
+def opened(path: PathLike, what: str) -> Iterator[BinaryIO]:
+    """A file that holds data. Errors call it "the `what`"."""
+    with _naming(path, what), open(path, "rb") as file:
+        if cause := stand_in(file.peek()):
+            raise DataError(f"the {what} {path} {cause}")
+        yield file
+
+
 def read_whole(path: PathLike, what: str) -> bytes:
-    """A file's bytes. Errors call it "the `what`"."""
-    with _naming(path, what):
-        content = Path(path).read_bytes()
-    if cause := stand_in(content):
-        raise DataError(f"the {what} {path} {cause}")
-    return content
+    with opened(path, what) as file:
+        return file.read()
 
 
 def _size_of(path: PathLike, what: str) -> int:

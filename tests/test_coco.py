@@ -1,10 +1,13 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import headrace
 from headrace.errors import ArgumentError, DataError
+from headrace.readers import json_pieces
+from headrace.readers.coco_annotations import Options, Wanted, from_json
 from tests.support import assert_close, assert_like_dali, build, samples
 
 NAMES = ["z.jpg", "café.jpg", "empty.jpg", "m.jpg", "q.jpg", "r.jpg"]
@@ -44,8 +47,9 @@ def annotations():
     return {"info": {}, "annotations": shuffled, "images": images, "categories": [{"id": i} for i in (18, 5, 3, 44)]}
 
 
-@pytest.fixture
-def coco(tmp_path):
+@pytest.fixture(params=[61, 2**18], ids=["in pieces", "whole"])
+def coco(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(json_pieces, "_BLOCK", request.param)
     for name in NAMES:
         (tmp_path / name).write_bytes(name.encode())
     (tmp_path / "a.json").write_text(json.dumps(annotations()))
@@ -99,6 +103,49 @@ def test_a_file_from_other_tools_gives_the_same(coco, tmp_path):
     assert_close(read(**coco, ratio=True), expected)
 
 
+def test_nan_and_infinity_are_harmless_where_they_are_not_used(coco, tmp_path):
+    expected, content = read(**coco, polygon_masks=True, include_iscrowd=False), annotations()
+    odd, name = [np.nan, np.inf, -np.inf], 'NaN, "Infinity"], {z\\'
+    (tmp_path / "z.jpg").rename(tmp_path / name)
+    content["images"][0] |= {"file_name": name, "width": np.nan}
+    content |= {"info": {"a": odd, "b": name}, "licenses": odd * 40}
+    for one in content["annotations"]:
+        one |= {"area": np.nan, "keypoints": odd, "segmentation": one["segmentation"] or np.nan}
+        one |= {"bbox": np.nan} if one.get("iscrowd") else {}
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    assert_close(read(**coco, polygon_masks=True, include_iscrowd=False), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"bbox": [1, 2, np.nan, 4]}, r"bad box for 'q\.jpg': it has NaN.*annotations\[35\], whose id is 77"),
+        ({"bbox": [-np.inf, 2, 3, 4]}, r"bad box for 'q\.jpg'"),
+        ({"segmentation": [[1, np.nan]]}, r"bad segmentation for 'q\.jpg': .*NaN.*annotations\[35\]"),
+        ({"segmentation": {"size": [1, 1], "counts": [1]}}, r"for 'q\.jpg': its size \[1, 1\]"),
+        ({"category_id": np.nan}, r"NaN.*annotations\[35\]\.category_id"),
+    ],
+)
+def test_a_bad_object_is_named_by_its_place_in_the_file(coco, tmp_path, change, cause):
+    content = annotations()
+    content["annotations"].append({"id": 77, "image_id": 62, "category_id": 3, "bbox": [1, 2, 3, 4]} | change)
+    (tmp_path / "a.json").write_text(json.dumps(content))
+    with pytest.raises(DataError, match=cause):
+        read(**coco, pixelwise_masks=True)
+
+
+def test_a_file_is_never_in_memory_whole(tmp_path):
+    content, path = annotations(), tmp_path / "a.json"
+    path.write_text(json.dumps(content))
+    from_json(path, Options(), wanted := Wanted(False, False, False))  # Compiling takes memory too.
+    path.write_text(json.dumps(content | {"annotations": content["annotations"] * 2000}))
+    tracemalloc.start()
+    found = from_json(path, Options(), wanted)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(found.labels.data) == 30 * 2000 and peak < path.stat().st_size * 0.6
+
+
 def test_an_object_with_no_outline_leaves_the_others_in_the_mask(coco, tmp_path):
     content = annotations()
     expected = read(**coco, pixelwise_masks=True, avoid_class_remapping=True)[21:]
@@ -117,6 +164,7 @@ def test_masks_ignore_ratio_and_large_ids_are_kept(coco, tmp_path):
     ("change", "cause"),
     [
         (lambda text: text[:900], r"a\.json is cut short"),
+        (lambda text: text.replace('"images"', '"pictures"'), "no list of `images`"),
         (lambda _: "", r"a\.json is empty"),
         (lambda text: text.replace('"bbox"', '"box"', 1), r"bbox.*annotations\[0\]"),
         (lambda text: text.replace('{"id": 44}', '{"id": 45}'), "does not list the category 44"),
