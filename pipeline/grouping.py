@@ -45,8 +45,7 @@ class Group:
         self.parts: list[tuple[Selection, Ledger]] = []
         self.is_open, self._planner = True, planner
         self._batches: list[list[Batch]] | None = None
-        self._failed = False
-        self.future: Any = None
+        self.future: Any = None  # None before it starts, and once it has failed
 
     def start(self) -> None:
         (selection, self._ledger), *others = self.parts
@@ -61,7 +60,7 @@ class Group:
             running = self.future.result()
             grouper.learn(1, self._ledger.size)
             return running
-        if self._batches is None and not self._failed:
+        if self._batches is None and self.future:
             self._finish(grouper)
         if self._batches is None:
             return self._planner.submit(*self.parts[place]).result()
@@ -72,7 +71,7 @@ class Group:
         try:
             whole = self.future.result().result()
         except Exception as error:
-            self._failed, self.future, grouper.size = True, None, 1
+            self.future, grouper.size = None, 1
             grouper.most = 1 if isinstance(error, NeedsOwnBatch) else grouper.most
             return
         bounds = list(accumulate((len(own.keys) for own, _ in self.parts), initial=0))
