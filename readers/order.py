@@ -105,6 +105,7 @@ class RecordOrder:
         self.seed, self.earlier = seed, earlier
         self._cached: dict[int, Array] = {}
         self._left: Array | None = None
+        self._spare = np.empty(0, np.int64)  # the records of that epoch that are not among those left
         self._stretch: tuple[int, int, Places] | None = None  # its epoch, its position, and its places
         self._stream_mark = 0, 0  # an epoch, and where in the stream it starts
 
@@ -149,13 +150,14 @@ class RecordOrder:
         if self._left is None:
             first = replace(self.sharding, shard_id=0, num_shards=len(self.earlier.seeds))
             shards, left = list(self._shards(first, epoch, dict(enumerate(self.earlier.seeds)))), None
+            whole = np.concatenate(shards)
             for taken in self.earlier.taken:
                 if left is not None:
                     shards = [left[_part(len(left), shard, len(taken))] for shard in range(len(taken))]
                 left = np.concatenate(
                     [own[len(own) if count is None else count :] for own, count in zip(shards, taken)]
                 )
-            self._left = left
+            self._left, self._spare = left, whole[~np.isin(whole, left)]
         return self._left
 
     def length(self, epoch: int) -> int:
@@ -199,8 +201,20 @@ class RecordOrder:
         own = left[_part(len(left), self.sharding.shard_id, self.sharding.num_shards)]
         return own if len(own) else left
 
+    def _records_at(self, epoch: int, places: Array) -> Array:
+        """Places past the shard's end wrap to its start, or with `pad_last_batch` repeat its last record.
+
+        In an epoch that other ranks began, they get records that those took, so that each one left comes just once.
+        """
+        how = self.sharding
+        records = self.in_turn(epoch).take(places, mode="clip" if how.pad_last_batch else "wrap")
+        if self._remainder(epoch) is not None and len(self._spare):
+            past = places - self.shard_size(epoch)
+            turns = how.shard_id * self._batch_size + past[past >= 0] * (not how.pad_last_batch)
+            records[past >= 0] = self._spare.take(turns, mode="wrap")
+        return records
+
     def within_epoch(self, epoch: int, position: int, count: int) -> Places:
-        """Places past the shard's end wrap to its start, or with `pad_last_batch` repeat its last record."""
         own_epoch, start, places = self._stretch or (-1, 0, None)
         if not (places and own_epoch == epoch and start <= position <= start + len(places.record) - count):
             length = max(count, min(_STRETCH, self.shard_size(epoch) - position))
@@ -210,7 +224,7 @@ class RecordOrder:
 
     def _places(self, epoch: int, position: int, count: int) -> Places:
         how, places = self.sharding, np.arange(position, position + count)
-        records = self.in_turn(epoch).take(places, mode="clip" if how.pad_last_batch else "wrap")
+        records = self._records_at(epoch, places)
         shard = self._shard(how, how.shard_id, epoch)
         if self.earlier and self.earlier.epoch == epoch:  # Places count from 0 again, and must not repeat their draws.
             shard += len(self.earlier.taken) << 32

@@ -1,5 +1,7 @@
 import json
+import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -78,18 +80,47 @@ def test_other_numbers_of_ranks_finish_the_epoch_with_each_sample_once(path, cou
     assert {loader.current_epoch for loader in loaders} == {3}
 
 
-@pytest.mark.parametrize("steps", [1, 3])
-@pytest.mark.parametrize("policy", [FILL, DROP])
-def test_new_ranks_keep_in_step_as_the_policy_says(path, policy, steps):
-    old = ranks(path, 2, policy)
-    left = set(range(23)) - {label for loader in old for label in labels(loader, steps)}
-    new = ranks(path, 7 if policy is FILL else 2, policy, batch_size=2)
+@pytest.mark.parametrize("policy", [FILL, DROP, PARTIAL])
+def test_whatever_the_layouts_each_remaining_sample_comes_once_as_far_as_the_policy_lets_it(tmp_path, policy):
+    choose, divided = random.Random(policy.value), set()
+    paths = {count: write_numbered(tmp_path / str(count), count) for count in (7, 24, 37, 60)}
+    orders = [{}, {"random_shuffle": False}, {"stick_to_shard": True}, {"shuffle_block": 2}, {"pad_last_batch": True}]
+    for _ in range(30):
+        records, order = choose.choice(list(paths)), choose.choice([*orders, {"sampler": range(6, 0, -1)}])
+        left, states, moves = set(order.get("sampler", range(records))), None, choose.randint(1, 3)
+        everything = len(left)
+        for turn, count in enumerate(choose.sample(range(1, 6), moves + 1)):
+            size = choose.randint(1, 4)
+            loaders = ranks(paths[records], count, policy, seed=choose.randrange(99), batch_size=size, **order)
+            for loader in loaders:
+                loader.load_state_dict(states) if states else loader.set_epoch(records % 3)
+            lengths, whole = [len(loader) for loader in loaders], count * size
+            steps = None if turn == moves else choose.randint(1, 2)
+            batches = [[labels for labels, _ in taken(loader, steps)] for loader in loaders]
+            seen = Counter(label for own in batches for batch in own for label in batch)
+            if policy is not PARTIAL:
+                assert set(lengths) == {len(left) // whole if policy is DROP else -(-len(left) // whole)}
+                assert all(len(batch) == size for own in batches for batch in own)
+            if policy is not FILL or len(left) % whole == 0:
+                assert seen.keys() <= left
+            if policy is not FILL or len(left) < everything:
+                assert all(seen[label] <= 1 for label in left)
+            if steps is None or steps >= max(lengths):
+                assert list(map(len, batches)) == lengths
+                assert len(left - seen.keys()) == (len(left) % whole if policy is DROP else 0)
+                divided |= {len(left) % whole == 0} if turn else set()
+                break
+            left, states = left - seen.keys(), choose.sample(list(map(saved, loaders)), count)
+    assert divided == {False, True}
+
+
+def test_new_ranks_fill_their_last_batches_with_different_samples_that_were_taken(path):
+    old, new = ranks(path, 2, FILL), ranks(path, 3, FILL, batch_size=4)
+    before = {label for loader in old for label in labels(loader, 3)}
     for loader in new:
         loader.load_state_dict(list(map(saved, old)))
-    lengths, rests = {len(loader) for loader in new}, list(map(labels, new))
-    seen = [label for rest in rests for label in rest]
-    assert {len(rest) // 2 for rest in rests} == lengths and len(lengths) == 1
-    assert set(seen) == left if policy is FILL else len(set(seen) & left) == len(seen) == (16 if steps == 1 else 0)
+    after = [label for loader in new for label in labels(loader)]
+    assert len(after) == len(set(after)) == 12 and before | set(after) == set(range(23))
 
 
 def test_a_shared_out_epoch_resumes_exactly(path):
