@@ -74,6 +74,10 @@ class Feed:
         except SourceFault as fault:
             raise self._operator.error(ArgumentError, fault) from None
 
+    def reseed(self, seed: int) -> bool:
+        """Returns whether that changes what the workers draw."""
+        return isinstance(self._puller, ParallelPuller) and self._puller.reseed(seed)
+
     def close(self) -> None:
         self._queue.clear()
         self._puller.close()

@@ -54,6 +54,13 @@ class ParallelPuller:
             self._pool.close()
             self._start()
 
+    def reseed(self, seed: int) -> bool:
+        """Only a callable's tasks are each seeded. An iterable's draws follow from all that its worker has done."""
+        if changes := self._spec.is_indexed and seed != self._setup.seed:
+            self._setup = replace(self._setup, seed=seed)
+            self._pending.clear()
+        return changes
+
     def take(self) -> list[Batch]:
         """If it is interrupted while it waits, the same batch is still to come."""
         if self._pool.owner != os.getpid():  # The pipeline was built before the process forked.
@@ -64,7 +71,7 @@ class ParallelPuller:
                 start: Place | None = (epoch, position + len(self._pending))
             else:
                 start = None if self._pending else self.place
-            self._pending.append([self._pool.submit(Task(start, samples)) for samples in self._runs])
+            self._pending.append([self._pool.submit(Task(start, samples, self._setup.seed)) for samples in self._runs])
         replies = []
         for ticket in self._pending[0]:
             replies.append(reply := self._pool.wait(ticket))

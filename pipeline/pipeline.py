@@ -2,15 +2,15 @@
 
 import inspect
 import os
-import secrets
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from headrace.errors import ArgumentError, HeadraceError
-from headrace.pipeline import conditionals, explanation
+from headrace.pipeline import conditionals, explanation, seeding
 from headrace.pipeline.arguments import checked, dismiss
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
@@ -25,7 +25,6 @@ from headrace.pipeline.sources import open_readers, order_named
 from headrace.pipeline.state import State
 from headrace.pipeline.stats import Stats, Totals
 from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
-from headrace.readers import keys
 from headrace.readers.order import RecordOrder
 from headrace.types import CPU_ONLY_DEVICE_ID, DALIDataType
 
@@ -47,9 +46,9 @@ def _positive(name: str, value: Any) -> int:
 class Pipeline:
     """A graph of operators that gives a batch each time it runs.
 
-    `num_threads` defaults to the cores that this process may use. With no `seed`, each pipeline draws its own.
-    `prefetch_queue_depth` batches are prepared ahead of the one that the user holds. `fuse=False` gives each operator
-    its own kernel, with the same results.
+    `num_threads` defaults to the cores that this process may use. With no `seed`, each pipeline draws its own: from
+    torch's generator, if the program has seeded that. `prefetch_queue_depth` batches are prepared ahead of the one that
+    the user holds. `fuse=False` gives each operator its own kernel, with the same results.
 
     `on_error="skip"` puts another sample in a bad record's place, until bad records are more than `max_bad_share` of
     the data set. `checkpoint` is what the method of that name gave, which needs no `enable_checkpointing`.
@@ -96,7 +95,8 @@ class Pipeline:
         if self.device_id is not None and self.device_id < 0:
             raise ArgumentError(f"device_id={device_id} does not exist; GPUs count from 0")
         self._drew_seed = seed in (None, -1)
-        self.seed: int = secrets.randbits(63) if self._drew_seed else checked("seed", seed, int)
+        if not self._drew_seed:
+            self.seed = checked("seed", seed, int)
         self._skips = checked("on_error", on_error, Literal["raise", "skip"]) == "skip"
         self._max_bad_share = checked("max_bad_share", max_bad_share, float | None)
         if not 0 <= (self._max_bad_share or 0) <= 1:
@@ -110,6 +110,11 @@ class Pipeline:
         self._scheduler: Scheduler | None = None
         self._keeper: Keeper | None = None
         self._closed = False
+
+    @cached_property
+    def seed(self) -> int:
+        """As given, or else drawn when it is first needed."""
+        return seeding.default_seed()
 
     @property
     def batch_size(self) -> int:
@@ -155,6 +160,10 @@ class Pipeline:
             define(self, self.define_graph)
         if not self._outputs:
             raise HeadraceError("the pipeline has no outputs; return them from its function, or call set_outputs")
+        operators = Graph(self._outputs, 0, self._preserved).operators if self._drew_seed else []
+        needs_drawn_seed = any(seeding.needs_seed(operator, self._skips) for operator in operators)
+        if not needs_drawn_seed:  # Then the program's own random numbers stay as they are.
+            vars(self).setdefault("seed", seeding.random_seed())
         graph = Graph(self._outputs, self.seed, self._preserved)
         self._output_checks.fit(len(self._outputs))
         self._output_kinds = [TensorListCPU if node.device == "cpu" else TensorListGPU for node in self._outputs]
@@ -164,7 +173,7 @@ class Pipeline:
         sources = [operator for operator in graph.operators if isinstance(operator.source, ExternalSource)]
         workers = self.py_num_workers, self.py_start_method
         feeds = {
-            operator: Feed(operator, size, device, executor.allocate, *workers, int(keys.combine(self.seed, place)[0]))
+            operator: Feed(operator, size, device, executor.allocate, *workers, seeding.source_seed(self.seed, place))
             for place, operator in enumerate(sources)
         }
         skipper = Skipper(planner, executor, readers, self._max_bad_share) if self._skips and readers else None
@@ -175,7 +184,7 @@ class Pipeline:
                 pipeline.iter_setup()
 
         scheduler = Scheduler(graph, readers, feeds, executor, planner, skipper, size, self.prefetch_queue_depth, setup)
-        keeper = Keeper(scheduler, size, self.seed, self._drew_seed)
+        keeper = Keeper(scheduler, size, self.seed, needs_drawn_seed)
         if self._saved_state:
             keeper.start_from(self._saved_state)
             self.seed = keeper.seed
@@ -261,7 +270,7 @@ class Pipeline:
         try:
             return explanation.as_svg(scheduler_of(self).graph, scheduler_of(self).steps())
         except Exception:  # Any fault is raised by `run`.
-            return explanation.as_svg(Graph(self._outputs, self.seed), []) if self._outputs else None
+            return explanation.as_svg(Graph(self._outputs, 0), []) if self._outputs else None
 
     def stats(self, reset: bool = False) -> Stats:
         """Where the time and memory go, and whether the loader or the model is the bottleneck. Print it.

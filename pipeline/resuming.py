@@ -6,23 +6,17 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 
 import numpy as np
-import torch.distributed
 
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.graph import Graph, Operator
 from headrace.pipeline.scheduler import Scheduler
+from headrace.pipeline.seeding import are_of_one_draw, group_rank, source_seed
 from headrace.pipeline.sources import Cursor, Reader
 from headrace.pipeline.state import EarlierState, Mark, PipelineState, ReaderState, Seed, State
 from headrace.readers.order import Earlier
 
 _MARKS = 8
 ALL_RANKS = "to resume on another layout, give load_state_dict a list of all the old ranks' states"
-
-
-def group_rank() -> list[int] | None:
-    """This process's rank and the number of ranks, if it is in a process group."""
-    group = torch.distributed
-    return [group.get_rank(), group.get_world_size()] if group.is_available() and group.is_initialized() else None
 
 
 def _mark(operator: Operator, reader: Reader, record: int) -> int:
@@ -98,22 +92,25 @@ class Keeper:
         """Check one of a state's pipelines, and return what goes on from it. Nothing changes before that is called.
 
         The ranks of a process group step together, and often only one saves. Its place then serves the others, which
-        keep their own seeds.
+        keep their own seeds. A seed that was drawn is known to be the old one if the saved one is of the same draw.
         """
         rank, epoch = group_rank(), state.iterator.epoch if state.iterator else 0
         is_peers = bool(rank and state.rank and rank != state.rank and rank[1:] == state.rank[1:])
         self.check_data(saved, None if is_peers else epoch)
         if other := self._other_layout(saved, any_shard=is_peers):
             raise ArgumentError(f"the state is of another layout, with {other}; {ALL_RANKS}")
-        if is_peers and self._drew_seed:
+        if rank and is_peers and self._drew_seed and not are_of_one_draw(self.seed, saved.seed, rank[1]):
             cause = "the state is another rank's, and this pipeline has no seed"
             if state.within_epoch and any(old.sampled or old.sharding.random_shuffle for old in saved.readers):
-                raise ArgumentError(f"{cause}, so its order is lost; give each rank a seed, or its own state")
+                cure = "give it a seed or its own state, or give torch one seed on all ranks and in both runs"
+                raise ArgumentError(f"{cause}, so its order is lost; {cure}")
             warnings.warn(f"{cause}, so its random draws will be new ones", RuntimeWarning, stacklevel=1)
         return lambda: self.restore(saved, epoch, adopt_seeds=not is_peers)
 
     def restore(self, saved: PipelineState, epoch: int, adopt_seeds: bool) -> None:
         scheduler = self.scheduler
+        if adopt_seeds:
+            scheduler.reseed_sources([source_seed(saved.seed, place) for place in range(len(scheduler.feeds))])
         # Beside a reader's data, a source that cannot go back is no reason to lose the run.
         scheduler.seek_sources([(first, second) for first, second in saved.sources], lenient=bool(scheduler.readers))
         scheduler.restart(scheduler.cursor._replace(count=saved.count))

@@ -229,6 +229,16 @@ class Scheduler:
                     raise
                 warnings.warn(f"A source goes on from where it is, and will not be exact. {error}", stacklevel=1)
 
+    def reseed_sources(self, seeds: list[int]) -> None:
+        """What workers made with other seeds is dropped, if the sources can make it again. `seek_sources` follows."""
+        changed = [feed.reseed(seed) for feed, seed in zip(self.feeds.values(), seeds)]
+        if any(changed) and self.can_rewind:
+            self._drop_intakes()
+
+    def _drop_intakes(self) -> None:
+        self.restart(self.cursor)
+        self._kept.clear()
+
     @property
     def can_rewind(self) -> bool:
         return bool(self.feeds) and all(feed.can_rewind for feed in self.feeds.values())
@@ -236,8 +246,7 @@ class Scheduler:
     def reset_sources(self, rewind: bool = False) -> None:
         """Let external sources go on past the end that they reported, or if they can `rewind`, start them over."""
         if rewind and self.can_rewind:
-            self.restart(self.cursor)
-            self._kept.clear()
+            self._drop_intakes()
         elif self._jobs and self._jobs[-1].intake.is_end:
             self._jobs.pop()
         elif self._kept and self._kept[-1].is_end:

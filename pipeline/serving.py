@@ -46,6 +46,7 @@ class Setup:
 class Task:
     start: Place | None  # None goes on from the last task
     samples: range
+    seed: int  # A loaded state may have changed it since the setup.
 
 
 @dataclass(frozen=True)
@@ -119,10 +120,10 @@ class _Server:
         self._size = 0  # of the slot, that the present task has used
         # At the fork, another thread may have held the lock of the old one.
         np.random.set_bit_generator(np.random.MT19937())  # type: ignore[attr-defined]
-        self._seed()
+        self._seed(setup.seed)
 
-    def _seed(self, *position: int) -> None:
-        words = np.random.SeedSequence([self._setup.seed % 2**64, *position]).generate_state(3, np.uint64)
+    def _seed(self, seed: int, *position: int) -> None:
+        words = np.random.SeedSequence([seed % 2**64, *position]).generate_state(3, np.uint64)
         np.random.seed(words[:1].view(np.uint32))
         random.seed(int(words[1]))
         torch.default_generator.manual_seed(int(words[2]))
@@ -145,7 +146,7 @@ class _Server:
             if task.start:
                 self._puller.seek(*task.start)
                 if self._setup.spec.is_indexed:  # By position, so that a resumed run draws the same numbers.
-                    self._seed(*task.start, task.samples.start)
+                    self._seed(task.seed, *task.start, task.samples.start)
             pieces = list(map(self._piece, self._puller.take(task.samples)))
         except Exception as error:
             return Reply(self._puller.place, 0, [], Failure.of(error))

@@ -1,3 +1,4 @@
+import json
 import os
 import socket
 import subprocess
@@ -7,17 +8,17 @@ import pytest
 import torch
 
 from headrace import distributed
-from tests.numbered import FILL, numbered, taken, write_numbered
+from tests.numbered import write_numbered
 from tests.support import ROOT
 
 
-def torchrun(ranks, *arguments):
+def torchrun(ranks, *arguments, script="ddp_script"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     meeting = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *meeting]
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
-    command += ["-m", "tests.ddp_script", *map(str, arguments)]
+    command += ["-m", f"tests.{script}", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=os.environ | loopback, capture_output=True, text=True, timeout=600)
 
 
@@ -55,43 +56,29 @@ def test_the_placement_with_no_process_group(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_lightning_checkpoint_resumes_the_loader_exactly(tmp_path):
+def test_a_lightning_checkpoint_resumes_the_loader_exactly(tmp_path, monkeypatch):
     lightning = pytest.importorskip("lightning")
+    from tests.lightning_script import fit
+
     database = write_numbered(tmp_path / "data", 8)
-
-    class Module(lightning.LightningModule):
-        def __init__(self, seed):
-            super().__init__()
-            self.layer, self.seed, self.seen = torch.nn.Linear(1, 1), seed, []
-
-        def train_dataloader(self):
-            return numbered(database, FILL, seed=self.seed)
-
-        def val_dataloader(self):
-            return numbered(database, batch_size=8)
-
-        def training_step(self, step):
-            self.seen.append((self.current_epoch, *taken([step])))
-            return self.layer(step[0]["label"].float()).mean()
-
-        def validation_step(self, step):
-            assert sorted(step[0]["label"].ravel().tolist()) == list(range(8))
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.01)
-
-    def fit(seed, checkpoint=None, callbacks=()):
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        saving = {"callbacks": list(callbacks), "enable_checkpointing": bool(callbacks), "default_root_dir": tmp_path}
-        trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, **quiet, **saving)
-        trainer.fit(module := Module(seed), ckpt_path=checkpoint)
-        return module.seen
-
-    saver = lightning.pytorch.callbacks.ModelCheckpoint
-    by_step = saver(tmp_path, "step-{step}", every_n_train_steps=1, save_top_k=-1, auto_insert_metric_name=False)
-    by_epoch = saver(tmp_path, "epoch-{step}", save_top_k=-1, auto_insert_metric_name=False)
-    straight = fit(7, callbacks=[by_step, by_epoch])
+    monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning keeps its seed there.
+    straight = fit(database, tmp_path, seed=7)
     assert [epoch for epoch, _ in straight] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    # From the end of an epoch, Lightning gives the loader the epoch's number and not its state, so the seed is needed.
+    # From the end of an epoch, Lightning gives the loader the epoch's number and not its state, so a seed is needed.
     for name, seed in {"step-1": None, "step-3": None, "step-5": None, "epoch-3": 7, "epoch-6": 7}.items():
-        assert fit(seed, tmp_path / f"{name}.ckpt") == straight[int(name[-1]) :], name
+        assert fit(database, tmp_path, name, seed) == straight[int(name[-1]) :], name
+    with torch.random.fork_rng(devices=[]):
+        lightning.seed_everything(3)
+        straight = fit(database, tmp_path / "unseeded")
+        lightning.seed_everything(3)
+        assert fit(database, tmp_path / "unseeded", "epoch-3") == straight[3:]
+
+
+def test_lightning_on_two_ranks_resumes_from_rank_0s_state_with_torchs_seed_alone(tmp_path):
+    pytest.importorskip("lightning")
+    result = torchrun(2, write_numbered(tmp_path / "data", 17), tmp_path, script="lightning_script")
+    assert not result.returncode, result.stderr
+    runs = [json.loads((tmp_path / f"seen-{rank}").read_text()) for rank in range(2)]
+    for straight, from_step, from_epoch in runs:
+        assert (len(straight), from_step, from_epoch) == (9, straight[4:], straight[3:])
+    assert {label for own in runs for _, (labels, _) in own[0][:3] for label in labels} == set(range(17))

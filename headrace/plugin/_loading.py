@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from headrace.errors import ArgumentError
 from headrace.pipeline.pipeline import keeper_of
-from headrace.pipeline.resuming import ALL_RANKS, Keeper, group_rank
+from headrace.pipeline.resuming import ALL_RANKS, Keeper
+from headrace.pipeline.seeding import group_rank
 from headrace.pipeline.state import EarlierState, Mark, PipelineState, State
 from headrace.plugin._progress import Progress
 
