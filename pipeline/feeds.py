@@ -10,6 +10,7 @@ from headrace.errors import ArgumentError, FunctionError
 from headrace.pipeline.arguments import checked
 from headrace.pipeline.devices import Device
 from headrace.pipeline.graph import Operator
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.parallel import ParallelPuller
 from headrace.pipeline.pulling import Expected, ExternalSource, Place, Puller, SourceFault, is_callback
 from headrace.pipeline.serving import Unfit, WorkerFault
@@ -38,6 +39,7 @@ class Feed:
         self._puller: Puller | ParallelPuller = self._serial
         self._queue: deque[list[Batch]] = deque()
         self._last: list[Batch] | None = None
+        self._unchecked: list[Batch] = []  # what the source gave just before an interrupt
         if not spec.ahead:
             return
         if (workers := checked("py_num_workers", workers, int)) < 0:
@@ -69,6 +71,7 @@ class Feed:
 
     def seek(self, epoch: int, position: int) -> None:
         """Go on from a `place`. An iterable is read up to there, and a source that cannot get there is refused."""
+        self._unchecked = []
         try:
             self._puller.seek(epoch, position)
         except SourceFault as fault:
@@ -87,6 +90,8 @@ class Feed:
         return self._spec.source is not None or bool(self._queue) or repeats
 
     def new_epoch(self) -> None:
+        if self._spec.has_epochs:
+            self._unchecked = []
         self._puller.new_epoch()
 
     def put(self, data: Any, layout: str | None) -> None:
@@ -102,11 +107,18 @@ class Feed:
     def take(self) -> list[Batch]:
         """The next batch of each output. Raises `StopIteration` at the end of the source's epoch."""
         if self._spec.source is None:
-            self._last = self._queue.popleft() if self._queue else self._last
+            if self._queue:
+                self._last = self._queue[0]
+                del self._queue[0]
             assert self._last is not None
             return self._last
+        batches, self._unchecked = self._unchecked, []
         try:
-            return list(map(self._checked, self._puller.take(), self._spec.outputs))
+            batches = batches or self._puller.take()
+            return list(map(self._checked, batches, self._spec.outputs))
+        except INTERRUPTS:
+            self._unchecked = batches
+            raise
         except (SourceFault, WorkerFault) as fault:
             kind = ArgumentError if isinstance(fault, SourceFault) else FunctionError
             raise self._operator.error(kind, fault) from None

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.packing import MIXED
 from headrace.pipeline.pulling import ExternalSource, Place, SourceFault
 from headrace.pipeline.serving import Piece, Setup, Task, Unfit
@@ -34,8 +35,8 @@ class ParallelPuller:
         self._start()
 
     def _start(self) -> None:
-        self._pool = Pool(self._setup, self._workers, self._slots, self._forks)
         self._pending.clear()
+        self._pool = Pool(self._setup, self._workers, self._slots, self._forks)
         self._is_used = False
 
     def new_epoch(self) -> None:
@@ -62,8 +63,8 @@ class ParallelPuller:
         return changes
 
     def take(self) -> list[Batch]:
-        """If it is interrupted while it waits, the same batch is still to come."""
-        if self._pool.owner != os.getpid():  # The pipeline was built before the process forked.
+        """After an interrupt, the same batch is still to come."""
+        if self._pool.is_torn or self._pool.owner != os.getpid():  # The pipeline may have been built before a fork.
             self._start()
         (epoch, position), self._is_used = self.place, True
         while len(self._pending) <= self._ahead:
@@ -71,7 +72,11 @@ class ParallelPuller:
                 start: Place | None = (epoch, position + len(self._pending))
             else:
                 start = None if self._pending else self.place
-            self._pending.append([self._pool.submit(Task(start, samples, self._setup.seed)) for samples in self._runs])
+            try:
+                self._pending.append([self._pool.submit(Task(start, run, self._setup.seed)) for run in self._runs])
+            except INTERRUPTS:
+                self._pool.is_torn = True
+                raise
         replies = []
         for ticket in self._pending[0]:
             replies.append(reply := self._pool.wait(ticket))
@@ -79,15 +84,19 @@ class ParallelPuller:
                 break
         memories = [ticket.slot.reach(reply.size) for ticket, reply in zip(self._pending[0], replies)]
         error = reply.error and reply.error.rebuilt()
-        if not isinstance(error, Unfit):  # Then the user's thread takes this batch.
-            self._pending.popleft()
-            self.place = reply.place
+        is_over = not isinstance(error, Unfit)  # Otherwise the user's thread takes this batch.
         try:
             if error:
                 raise error
+            return [self._joined(pieces, memories) for pieces in zip(*(reply.pieces for reply in replies))]
+        except INTERRUPTS:
+            is_over = False
+            raise
         finally:
             del error  # Through its traceback, it would hold a dropped pipeline and its workers in a cycle.
-        return [self._joined(pieces, memories) for pieces in zip(*(reply.pieces for reply in replies))]
+            if is_over:
+                self.place = reply.place
+                del self._pending[0]
 
     def _joined(self, pieces: tuple[Piece, ...], memories: list[Array]) -> Batch:
         if len({(piece.dtype, piece.shapes.shape[1]) for piece in pieces}) > 1:

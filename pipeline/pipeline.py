@@ -16,6 +16,7 @@ from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
 from headrace.pipeline.feeds import ExternalSource, Feed
 from headrace.pipeline.graph import DataNode, Graph, Operator, as_node
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.output_checks import OutputChecks
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.resuming import Keeper
@@ -199,12 +200,19 @@ class Pipeline:
 
         Readers never end, so a batch may span two epochs. An external source that ends raises `StopIteration`, until
         `reset`. If a batch fails, its error is raised here and the next call goes on with the batch after it.
+        After Ctrl-C, the same batch is still to come.
         """
         for name, data in inputs.items():
             self.feed_input(name, data)
-        batches = (self._scheduler or scheduler_of(self)).next()
-        self._output_checks.check(batches)
-        return tuple([kind(batch) for kind, batch in zip(self._output_kinds, batches)])
+        scheduler = self._scheduler or scheduler_of(self)
+        cursor = scheduler.cursor
+        try:
+            batches = scheduler.next()
+            self._output_checks.check(batches)
+            return tuple([kind(batch) for kind, batch in zip(self._output_kinds, batches)])
+        except INTERRUPTS:
+            scheduler.take_back(cursor)
+            raise
 
     def schedule_run(self) -> None:
         """Start prefetching. DALI's `schedule_run`, `share_outputs` and `release_outputs` amount to one `run`."""
@@ -292,7 +300,8 @@ class Pipeline:
 
 def scheduler_of(pipeline: Pipeline) -> Scheduler:
     """For headrace's own use. It is no attribute, since a user's subclass may give those any name."""
-    pipeline.build()
+    if not pipeline._scheduler:
+        pipeline.build()
     assert pipeline._scheduler is not None
     return pipeline._scheduler
 

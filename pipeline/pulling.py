@@ -10,6 +10,7 @@ from typing import Any
 
 from headrace import types
 from headrace.pipeline.devices import Device
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.packing import Gathered, borrowed, copied
 from headrace.pipeline.values import Batch
 from headrace.types import Array, DALIDataType
@@ -84,6 +85,7 @@ class Puller:
         self._iterator: Iterator[Any] | None = None
         self._ended = False
         self._begun: tuple[list[Gathered], int] | None = None  # the samples taken before an interrupt, and how many
+        self._unpacked: list[Any] = []  # a batch that the source gave just before an interrupt
         self._sizes = [0] * len(spec.outputs)  # of the last batch, in bytes
 
     @property
@@ -92,7 +94,7 @@ class Puller:
 
     def new_epoch(self) -> None:
         if self._spec.has_epochs:
-            self._begun = None
+            self._begun, self._unpacked = None, []
             self._start(self._epoch + 1)
 
     def _start(self, epoch: int) -> None:
@@ -100,7 +102,7 @@ class Puller:
 
     def seek(self, epoch: int, position: int) -> None:
         source, goes_back = self._spec.source, (epoch, position) < self.place
-        self._begun = None
+        self._begun, self._unpacked = None, []
         if self._spec.is_indexed or (epoch, position) == self.place:
             self._epoch, self._position = epoch, position
             return
@@ -127,21 +129,26 @@ class Puller:
         self._position += self._spec.is_indexed
         try:
             return self._take(self._position - self._spec.is_indexed, samples)
-        except KeyboardInterrupt:  # The same batch is still to come.
+        except INTERRUPTS:  # The same batch is still to come.
             self._position -= self._spec.is_indexed
             raise
 
     def _take(self, iteration: int, samples: range | None) -> list[Batch]:
         spec, epoch, size = self._spec, self._epoch, self._batch_size
         if not spec.per_sample:
-            data = self._fetch(types.BatchInfo(iteration, epoch) if spec.batch_info else iteration)
-            return [self.pack(part) for part in self._parts(data)]
+            given, self._unpacked = self._unpacked, []
+            try:
+                given = given or [self._fetch(types.BatchInfo(iteration, epoch) if spec.batch_info else iteration)]
+                return [self.pack(part) for part in self._parts(given[0])]
+            except INTERRUPTS:
+                self._unpacked = given
+                raise
         begun, self._begun = self._begun, None
         outputs, done = begun or ([Gathered(self._device, self._allocate, last + last // 4) for last in self._sizes], 0)
         for index in samples or range(done, size):
             try:
                 data = self._fetch(types.SampleInfo(iteration * size + index, index, iteration, epoch))
-            except KeyboardInterrupt:
+            except INTERRUPTS:
                 self._begun = None if samples else (outputs, index)
                 raise
             for output, part in zip(outputs, self._parts(data)):
@@ -178,7 +185,7 @@ class Puller:
                     return source()
                 self._iterator = _opened(source)
             return next(self._iterator)
-        except KeyboardInterrupt:
+        except INTERRUPTS:
             self._position -= 1
             if inspect.isgenerator(self._iterator):  # The interrupt has ended it.
                 self._iterator = _reopened(source, self._position)

@@ -82,6 +82,7 @@ class Scheduler:
         self._jobs: deque[Job] = deque()
         self._kept: deque[Intake] = deque()  # taken from the sources, and in no job
         self._begun: tuple[FeedPlaces, dict[Operator, Any]] | None = None  # an intake that an interrupt cut short
+        self._handed: Intake | None = None  # that of the batch before the cursor, for `take_back`
         self._process: int | None = None
 
     def next(self) -> list[Batch]:
@@ -130,7 +131,14 @@ class Scheduler:
 
     def _advance(self) -> None:
         self.prefetch(extra=1)
-        self.cursor = self._jobs.popleft().following
+        self._handed, self.cursor, _ = self._jobs[0]
+        del self._jobs[0]
+
+    def take_back(self, cursor: Cursor) -> None:
+        """An interrupt kept the batch at `cursor` from the user. If it has been passed, it is made again."""
+        if self.cursor is not cursor and self._handed:
+            self._jobs.appendleft(self._submit(cursor, self._handed._replace(ledger=Ledger())))
+            self.cursor = cursor
 
     def prefetch(self, needed_now: bool = False, extra: int = 0) -> None:
         self._process = self._process or os.getpid()
@@ -144,8 +152,9 @@ class Scheduler:
             cursor = jobs[-1].following if jobs else self.cursor
             if self._has_draws and jobs and cursor.lead and not cursor.position:
                 return  # A sampler is not asked before its epoch, since the user may change it until then.
-            jobs.append(self._submit(cursor, kept[0]))
-            kept.popleft()
+            job = self._submit(cursor, kept[0])
+            del kept[0]
+            jobs.append(job)
 
     def _take(self, urgent: bool) -> Intake | None:
         """None if a source is waiting for `feed_input`."""
@@ -168,8 +177,9 @@ class Scheduler:
             except Exception as error:
                 taken[operator] = _bare(error)
         fed = {operator: batches for operator, batches in taken.items() if isinstance(batches, list)}
-        errors, self._begun = [error for operator, error in taken.items() if operator not in fed], None
-        return Intake(places, fed, gravest(errors) if errors else None, ledger)
+        errors = [error for operator, error in taken.items() if operator not in fed]
+        intake, self._begun = Intake(places, fed, gravest(errors) if errors else None, ledger), None
+        return intake
 
     def _submit(self, cursor: Cursor, intake: Intake) -> Job:
         if intake.error and intake.is_end:
@@ -262,6 +272,7 @@ class Scheduler:
             if part:
                 part.close()
         self._jobs.clear()
+        self._handed = None
 
 
 def _bare(error: Exception) -> Exception:

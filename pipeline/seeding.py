@@ -43,7 +43,7 @@ def are_of_one_draw(seed: int, other: int, ranks: int) -> bool:
 
 
 def needs_seed(operator: Operator, skips: bool) -> bool:
-    """Whether what it gives may depend on the pipeline's seed. One that `skips` bad records draws their replacements."""
+    """Whether what it gives may depend on the pipeline's seed, as replacements do if that `skips` bad records."""
     if isinstance(source := operator.source, ExternalSource):
         return bool(source.ahead)
     if operator.arguments.get("seed", 0) >= 0:

@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.serving import Reply, Setup, Slot, Task, Unfit, WorkerFault, serve
 
 # multiprocessing's own spawn would run the user's script again, and leave a tracker process behind.
@@ -91,6 +92,7 @@ class Pool:
         except Exception as error:
             raise Unfit(f"it cannot be pickled for a spawned worker: {error}") from None
         self.owner, self._turn = os.getpid(), 0
+        self.is_torn = False  # whether an interrupt came amid a message, so that replies may not match their tickets
         self._fault = "the workers were stopped"
         self._workers: list[_Worker] = []
         # Unlike weakref's, this runs before multiprocessing waits for its children at exit, and never in a child.
@@ -117,8 +119,12 @@ class Pool:
         while ticket.reply is None:
             try:
                 if worker.connection.poll(0.5):
-                    worker.tickets[0].reply = worker.connection.recv()
-                    worker.tickets.popleft()
+                    try:
+                        worker.tickets[0].reply = worker.connection.recv()
+                    except INTERRUPTS:
+                        self.is_torn = True
+                        raise
+                    del worker.tickets[0]
                     continue
                 dead = next((other for other in self._workers if other.status() is not None), None)
             except (EOFError, OSError):

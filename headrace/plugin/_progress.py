@@ -108,6 +108,12 @@ class Progress:
                     rows[place] = len(ledger.kept if count is None else ledger.kept[ledger.kept < count])
         return rows
 
+    def take_back(self, step: int, cursors: list[Cursor]) -> None:
+        """After an interrupt, the whole step is still to come, though some of the pipelines have run."""
+        self.mark.step = step
+        for pipe, cursor in zip(self.pipes, cursors):
+            scheduler_of(pipe).take_back(cursor)
+
     def align(self) -> None:
         """Move the pipelines to the mark, unless they are there."""
         epoch, position = self.mark.epoch, self.mark.step * self.batch_size if self._steps else 0

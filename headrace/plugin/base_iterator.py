@@ -10,6 +10,7 @@ from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
 from headrace.pipeline.graph import DataNode
+from headrace.pipeline.interrupts import INTERRUPTS
 from headrace.pipeline.pipeline import keeper_of, scheduler_of
 from headrace.pipeline.scheduler import gravest
 from headrace.pipeline.sources import ReaderSource
@@ -153,25 +154,28 @@ class BaseIterator:
 
     def __next__(self) -> Step:
         progress = self._progress
-        try:
-            while True:
+        while True:
+            step, cursors = progress.mark.step, [scheduler_of(pipe).cursor for pipe in self._pipes]
+            try:
                 rows = progress.rows()
                 outputs = self._take()
                 rows = progress.less_bad_records(rows)
-                if set(rows) != {0}:  # Every record of a step may have been left out.
-                    break
-        except StopIteration:
-            progress.mark.ended = True
-            if self._auto_reset:
-                self.reset()
-            raise
-        return [
-            {
-                name: _texts(batch, count) if is_key else self._convert(self._stack(name, batch, count))
-                for name, batch, is_key in zip(self.output_map, batches, keys)
-            }
-            for batches, count, keys in zip(outputs, rows, self._keys)
-        ]
+                if rows.count(0) < len(rows):  # Every record of a step may have been left out.
+                    return [
+                        {
+                            name: _texts(batch, count) if is_key else self._convert(self._stack(name, batch, count))
+                            for name, batch, is_key in zip(self.output_map, batches, keys)
+                        }
+                        for batches, count, keys in zip(outputs, rows, self._keys)
+                    ]
+            except StopIteration:
+                progress.mark.ended = True
+                if self._auto_reset:
+                    self.reset()
+                raise
+            except INTERRUPTS:
+                progress.take_back(step, cursors)
+                raise
 
     next = __next__
 
@@ -183,9 +187,6 @@ class BaseIterator:
                     outputs.append(pipe.run())
             except Exception as error:
                 errors.append(error)
-            except BaseException:  # After an interrupt, the whole step is still to come.
-                self._progress.align()
-                raise
         self._progress.mark.step += 1
         try:
             if errors:
@@ -219,7 +220,7 @@ class _Pass:
         return self
 
     def __next__(self) -> Step:
-        return next(self._loader)
+        return self._loader.__next__()  # After the built-in `next`, an interrupt could still lose the step.
 
     def __len__(self) -> int:
         return len(self._loader)

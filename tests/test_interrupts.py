@@ -1,0 +1,99 @@
+"""Ctrl-C at each place where Python could raise it while a batch is made and handed over."""
+
+import itertools
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from tests.numbered import FILL, over, saved, taken, write_numbered
+from tests.support import ROOT, build, labels_of
+
+OURS = tuple(os.path.join(ROOT, folder, "") for folder in ("headrace", "pipeline", "readers"))
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write_numbered(tmp_path_factory.mktemp("numbered"), 11)
+
+
+def interrupted(call, point, kind=KeyboardInterrupt):
+    """What the call gives, or None if it got as far as that start of our functions or return of a built-in to one."""
+    points = itertools.count()
+
+    def watch(frame, event, _):
+        is_ours = frame.f_code.co_filename.startswith(OURS) and frame.f_code.co_name != "<genexpr>"
+        if event in ("call", "c_return") and is_ours and next(points) == point:
+            raise kind
+
+    sys.setprofile(watch)
+    try:
+        return call()
+    except kind:
+        return None
+    finally:
+        sys.setprofile(None)
+
+
+def numbers():
+    for number in itertools.count():
+        yield np.int32([number, -number])
+
+
+SOURCES = {
+    "none": lambda fn: fn.random.uniform(),
+    "batches": lambda fn: fn.external_source(lambda number: np.int32([number, -number])),
+    "samples": lambda fn: fn.external_source(lambda info: np.int32(info.idx_in_epoch), batch=False),
+    "generator": lambda fn: fn.external_source(numbers),
+    "workers": lambda fn: fn.external_source(lambda info: np.int32(info.idx_in_epoch), parallel=True),
+}
+
+
+def pipeline(path, source):
+    return build(lambda fn, _: (fn.readers.caffe(path=path)[1], SOURCES[source](fn)), batch_size=2, py_num_workers=2)
+
+
+def at_every_point(ours, twins, same, kind=KeyboardInterrupt):
+    """Steps differ in their work, so it goes on until several in a row have come to their end."""
+    point = whole = 0
+    while whole < 6:
+        if (got := interrupted(ours, point, kind)) is None:
+            same()
+            got, whole = ours(), 0
+        else:
+            whole += 1
+        yield got, twins()
+        point += 1
+    assert point > 25
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_pipeline_loses_no_batch(path, source):
+    pipe, twin = pipeline(path, source), pipeline(path, source)
+
+    def same():
+        assert pipe.checkpoint() == twin.checkpoint()
+
+    for got, wanted in at_every_point(pipe.run, twin.run, same):
+        assert [labels_of([batch]) for batch in got] == [labels_of([batch]) for batch in wanted]
+
+
+@pytest.mark.parametrize(("source", "kind"), [("none", SystemExit), ("batches", KeyboardInterrupt)])
+def test_an_iterator_over_two_pipelines_loses_no_step(path, source, kind):
+    loader, twin = (over([pipeline(path, source) for _ in range(2)], FILL, size=10**6) for _ in range(2))
+
+    def same():
+        assert saved(loader) == saved(twin)
+
+    for got, wanted in at_every_point(iter(loader).__next__, iter(twin).__next__, same, kind):
+        assert taken([got]) == taken([wanted])
+
+
+def test_a_batch_that_was_fed_is_not_lost():
+    pipe, twin = (build(lambda fn, _: fn.external_source(name="x"), batch_size=1) for _ in range(2))
+    for number in range(1000):
+        for one in (pipe, twin):
+            one.feed_input("x", np.int32([number]))
+    for got, wanted in at_every_point(pipe.run, twin.run, lambda: None):
+        assert labels_of(got) == labels_of(wanted)
