@@ -16,7 +16,7 @@ from headrace.types import Array
 class _Type:
     def __init__(self, code: str | bytes, *_: Any) -> None:
         code = _text(code)
-        if not re.fullmatch(r"[biuf][1248]", code):
+        if not re.fullmatch(r"[biuf][1248]|[SU]\d{1,6}", code):
             raise ValueError(f"it has an array of the type {code!r:.20}, not of numbers")
         self.dtype = np.dtype(code)
 
@@ -36,8 +36,14 @@ def _text(text: str | bytes) -> str:
 
 
 def _from_buffer(data: bytes, kind: _Type, shape: Any = (), order: Any = "C", axes: Any = None) -> Array:
+    if kind.dtype.kind in "SU":
+        raise ValueError("it has an array of text, not of numbers")
     array = np.frombuffer(data, kind.dtype).reshape(shape, order="C" if axes else order)
     return (array.transpose(axes) if axes else array).astype(kind.dtype.newbyteorder("="), copy=False)
+
+
+def _scalar(kind: _Type, data: bytes) -> Any:
+    return np.frombuffer(data, kind.dtype).item() if kind.dtype.kind in "SU" else _from_buffer(data, kind)
 
 
 def _bytes(data: bytes | str = b"", _encoding: Any = None) -> bytes:
@@ -48,7 +54,7 @@ _ALLOWED: dict[str, Any] = {
     "numpy.dtype": _Type,
     "numpy.ndarray": _Array,
     "numpy.core.multiarray._reconstruct": lambda *_: _Array(),
-    "numpy.core.multiarray.scalar": lambda kind, data: _from_buffer(data, kind),
+    "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "_codecs.encode": _bytes,
     "builtins.bytes": _bytes,

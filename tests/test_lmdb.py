@@ -86,7 +86,7 @@ def test_pickled_pairs(tmp_path, three, protocol):
 @pytest.mark.parametrize("protocol", [2, 5])
 def test_pickled_arrays_are_raw_pictures(tmp_path, protocol):
     pictures = [picture(4, 5), np.asfortranarray(picture(6, 3)), picture(3, 5, 4).transpose(1, 0, 2), picture(2, 3, 1)]
-    pairs = zip([*pictures[:3], pictures[3][..., 0]], ["cat", "é", "", "b"])
+    pairs = zip([*pictures[:3], pictures[3][..., 0]], ["cat", np.str_("é"), "", np.bytes_(b"b")])
     images, labels = read(write(tmp_path, numbered(pickle.dumps(pair, protocol) for pair in pairs)), 4)
     assert_close(images, pictures)
     assert [label.tobytes().decode() for label in labels] == ["cat", "é", "", "b"]
