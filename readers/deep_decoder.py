@@ -3,20 +3,37 @@
 Both are large, so they are imported only when such a picture comes.
 """
 
+import contextlib
 import io
+import logging
 import math
+import threading
+from collections.abc import Iterator
 
 import numpy as np
 
 from headrace.readers.pixel_limit import MAX_PIXELS
 from headrace.types import Array
 
+# tifffile remarks on tags that we do not use, such as GDAL's value for gaps, for each picture in each epoch.
+_hushed: set[int] = set()
+logging.getLogger("tifffile").addFilter(lambda _: threading.get_ident() not in _hushed)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    _hushed.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _hushed.remove(threading.get_ident())
+
 
 def tiff(record: Array, shape: tuple[int, int, int]) -> Array:
     """The first page, which must have this HWC shape, with its type and orientation as stored."""
     import tifffile
 
-    with tifffile.TiffFile(io.BytesIO(record.data)) as file:
+    with _quietly(), tifffile.TiffFile(io.BytesIO(record.data)) as file:
         page = file.pages.first
         planes, depth, height, width, bands = page.shaped
         if (depth, height, width, planes * bands) != (1, *shape) or math.prod(page.tile or ()) > MAX_PIXELS:
@@ -32,7 +49,9 @@ def tiff(record: Array, shape: tuple[int, int, int]) -> Array:
         return values
 
 
-def jpeg2000(record: Array) -> Array:
+def jpeg(record: Array, form: str) -> Array:
+    """A JPEG or a JPEG 2000, as HWC."""
     import imagecodecs
 
-    return imagecodecs.jpeg2k_decode(record.tobytes())
+    file = record.tobytes()
+    return np.atleast_3d(imagecodecs.jpeg8_decode(file) if form == "JPEG" else imagecodecs.jpeg2k_decode(file))

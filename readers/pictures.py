@@ -7,7 +7,7 @@ import numpy as np
 from headrace.errors import DataError, SampleError, require
 from headrace.jpeg_layout import SOUND
 from headrace.readers import jpeg_header, jpeg_scans, pillow_decoder, png_header
-from headrace.readers.jpeg_header import COMPONENTS, FORM, HAS_END, HEIGHT, ORIENTATION, WIDTH
+from headrace.readers.jpeg_header import COMPONENTS, FORM, FRAME, HAS_END, HEIGHT, ORIENTATION, WIDTH
 from headrace.readers.jpeg_index import Entries
 from headrace.readers.mapped import stand_in
 from headrace.readers.pixel_limit import MAX_PIXELS, over_the_limit
@@ -46,6 +46,8 @@ class Headers:
             headers[:, ORIENTATION] = 1
         if len(rest := np.flatnonzero(forms == jpeg_header.NOT_JPEG)):
             self._read_others(rest, upright, deep)
+        if len(rare := np.flatnonzero(forms == jpeg_header.RARE)):
+            self._note_deep_jpegs(rare)
         if channels:
             self.channels[:] = channels
         self.stored = sizes = headers[:, HEIGHT : WIDTH + 1]
@@ -70,6 +72,16 @@ class Headers:
             self.whites[sample] = 0 if found.indexed and self.as_stored else found.white
         if is_png.any():
             self._read_pngs(samples[is_png], upright)
+
+    def _note_deep_jpegs(self, samples: Array) -> None:
+        """Those of 12 or 16 bits, as from medical scanners, are decoded like another format."""
+        bits = self.files.data[self.files.offsets[samples] + self.headers[samples, FRAME] + 4]
+        is_deep = (bits > 8) & (bits <= 16) & (self.headers[samples, COMPONENTS] == self.channels[samples])
+        for sample, own in zip(samples[is_deep].tolist(), bits[is_deep].tolist()):
+            height, width, orientation, channels = self.headers[sample, HEIGHT : COMPONENTS + 1].tolist()
+            found = pillow_decoder.Header(height, width, orientation, channels, 2, 2**own - 1, decoder="imagecodecs")
+            self.others[sample], self.itemsize = ("JPEG", found), max(self.itemsize, found.itemsize)
+            self.headers[sample, FORM], self.whites[sample] = jpeg_header.NOT_JPEG, found.white
 
     def _read_pngs(self, samples: Array, upright: bool) -> None:
         own = png_header.parse(self.files, samples)

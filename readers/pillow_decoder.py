@@ -150,7 +150,7 @@ def decode(record: Array, form: str, sample: int, found: Header, as_stored: bool
         if found.decoder == "tifffile":
             return deep_decoder.tiff(record, (found.height, found.width, found.channels))
         if found.decoder == "imagecodecs":
-            return deep_decoder.jpeg2000(record)
+            return deep_decoder.jpeg(record, form)
         picture = _OPENERS[form](io.BytesIO(record.data))
         if _has_deep_rows(picture):
             values = np.frombuffer(record, ">u2", found.height * found.width * 3, picture.tile[0][2])

@@ -179,15 +179,22 @@ def test_a_tiff_keeps_its_values_however_they_are_stored(stored, dtype, white):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_rarer_scientific_pictures():
+def test_rarer_scientific_pictures(caplog):
     values = np.random.default_rng(0).integers(0, 2**12, (20, 35, 3), np.uint16)
     negative = scientific(values[..., :1], photometric="miniswhite")
     assert_close(decode([negative], output_type=types.GRAY, dtype=types.UINT16), [65535 - values[..., :1]])
-    gaps = scientific(np.array([[[np.nan], [1.0]], [[np.finfo(float).min], [0.2]]]))
-    assert decode([gaps], output_type=types.GRAY)[0].ravel().tolist() == [0, 255, 0, 51]
-    deep = pytest.importorskip("imagecodecs").jpeg2k_encode(values, level=0, bitspersample=12)
+    gaps = scientific(
+        np.array([[[np.nan], [1.0]], [[np.finfo(float).min], [0.2]]]), extratags=[(42113, "s", 0, "none")]
+    )
+    assert decode([gaps], output_type=types.GRAY)[0].ravel().tolist() == [0, 255, 0, 51] and not caplog.records
+    codecs = pytest.importorskip("imagecodecs")
+    scan = codecs.jpeg8_encode(grey := values[..., :1] * 16, lossless=True, bitspersample=16)
+    assert_close(decode([scan], output_type=types.GRAY, dtype=types.UINT16), [grey])
+    lossy = codecs.jpeg8_encode(picture(20, 35).astype(np.uint16) * 16, 100, bitspersample=12, subsampling="444")
+    assert_close(decode([plain := encode(picture(5, 6)), lossy]), [pillow(plain), picture(20, 35)], 2)
+    deep = codecs.jpeg2k_encode(values, level=0, bitspersample=12)
     assert_close(decode([deep], dtype=types.FLOAT), [np.float32(values / 4095)], 1e-6)
-    for file in (deep, *(scientific(values, **options) for options in STORAGE)):
+    for file in (deep, scan, *(scientific(values, **options) for options in STORAGE)):
         with pytest.raises(DataError, match="cut short"):
             decode([file[: len(file) * 9 // 10]], dtype=types.FLOAT)
     with pytest.raises(DataError, match="not integers or real numbers"):
