@@ -23,6 +23,7 @@ from headrace.readers.npy import NumpyDataset
 from headrace.readers.record_io import RecordIODataset
 from headrace.readers.samples import Dataset, Samples
 from headrace.readers.signatures import formats_of
+from headrace.readers.spellings import as_on_disk
 from headrace.readers.webdataset import Components, WebDataset
 from headrace.types import Array
 
@@ -151,7 +152,8 @@ def _coco(path: Path, root: Path | None) -> Source:
     wanted = Wanted(False, False, False)
     found, split = from_json(path, CocoOptions(), wanted), path.stem.rpartition("_")[2]
     usual = (top / name for top in (path.parent, path.parent / os.pardir) for name in ("", split, "images"))
-    root = root or next((one for one in usual if any((one / name).exists() for name in found.names[:20])), None)
+    some = found.names[:20]
+    root = root or next((one for one in usual if any((one / name).exists() for name in as_on_disk(one, some))), None)
     if root is None:
         raise DataError(f"the pictures of {path} are not beside it; give their folder as --root")
     return Source("COCO", "coco", CocoDataset(root, found, wanted, False, HostPool().allocate), 2)

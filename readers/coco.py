@@ -1,6 +1,5 @@
 """COCO data sets: picture files, and the annotations of each."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,12 +10,8 @@ from headrace.readers.coco_masks import draw
 from headrace.readers.files import FileDataset
 from headrace.readers.mapped import PathLike
 from headrace.readers.samples import Samples
+from headrace.readers.spellings import as_on_disk
 from headrace.types import Array
-
-
-def _found_name(root: PathLike, name: str) -> str:
-    """Labelling tools on Windows write its backslashes into the annotations."""
-    return name.replace("\\", "/") if "\\" in name and not os.path.exists(os.path.join(root, name)) else name
 
 
 class CocoDataset(FileDataset):
@@ -30,7 +25,7 @@ class CocoDataset(FileDataset):
         counts_coordinates: bool,
         allocate: Callable[[int], Array],
     ) -> None:
-        names = [_found_name(root, name) for name in found.names]
+        names = as_on_disk(root, found.names)
         super().__init__(root, names, np.arange(len(names)), allocate)
         self._found, self._draws = replace(found, names=[]), wanted.masks
         polygons = found.polygons

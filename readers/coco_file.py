@@ -49,8 +49,8 @@ _Kind = TypeVar("_Kind", bound=_Object)
 
 class _Piece(msgspec.Struct, Generic[_Kind]):
     images: list[_Image] | None = None
-    annotations: list[_Kind] = []
-    categories: list[_Category] = []
+    annotations: list[_Kind] | None = None
+    categories: list[_Category] | None = None
 
 
 class _Runs(msgspec.Struct, gc=False):
@@ -85,10 +85,10 @@ class Columns:
                 raise DataError(self._cause(str(error), place)) from None
             has_images |= piece.images is not None
             self._add_images(piece.images or [])
-            self.listed_categories.extend(category.id for category in piece.categories)
+            self.listed_categories.extend(category.id for category in piece.categories or [])
             if outlines:
-                self._add_outlines(piece.annotations, runs)
-            self._add_objects(piece.annotations)
+                self._add_outlines(piece.annotations or [], runs)
+            self._add_objects(piece.annotations or [])
         if not has_images:
             raise DataError("is not COCO's JSON: it has no list of `images`")
 

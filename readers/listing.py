@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from headrace.errors import DataError
 from headrace.readers.labels import NUMBER, number
 from headrace.readers.mapped import PathLike, read_whole
+from headrace.readers.spellings import as_on_disk
 
 PICTURE_FILTERS = tuple(f"*.{end}" for end in "jpg jpeg jfif png bmp tif tiff pnm ppm pgm pbm jp2 webp gif".split())  # noqa: SIM905
 FILE_FILTERS = (*PICTURE_FILTERS, "*.flac", "*.ogg", "*.wav")
@@ -104,11 +105,15 @@ def _name_and_label(line: bytes, root: PathLike) -> tuple[str, Any]:
     return os.fsdecode(name), number(last)
 
 
+def _lines(path: PathLike) -> list[bytes]:
+    """A name is its bytes, whatever the locale. Lists that were joined have byte-order marks inside too."""
+    return read_whole(path, "file list").replace(codecs.BOM_UTF8, b"").splitlines()
+
+
 def from_list(path: PathLike, root: PathLike | None = None) -> Listing:
     """The files in a text file of `name label` lines. Names are relative to `root`, or else to that file."""
     root, names, labels = root or Path(path).parent, [], []
-    content = read_whole(path, "file list").removeprefix(codecs.BOM_UTF8)  # A name is its bytes, whatever the locale.
-    for place, line in enumerate(content.splitlines(), 1):
+    for place, line in enumerate(_lines(path), 1):
         if line := line.strip():
             try:
                 name, label = _name_and_label(line, root)
@@ -120,4 +125,9 @@ def from_list(path: PathLike, root: PathLike | None = None) -> Listing:
             labels.append(label)
     if not names:
         raise DataError(f"the file list {path} is empty")
-    return Listing(root, names, labels)
+    return Listing(root, as_on_disk(root, names), labels)
+
+
+def names_in(path: PathLike, root: PathLike) -> list[str]:
+    """The names in a text file that has one on each line."""
+    return as_on_disk(root, [os.fsdecode(line) for line in map(bytes.strip, _lines(path)) if line])

@@ -1,10 +1,8 @@
 """Data sets of NumPy's .npy files. NumPy parses each distinct header once; the elements are used where they lie."""
 
-import codecs
 import contextlib
 import io
 import math
-import os
 import tokenize
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -14,7 +12,7 @@ import numpy as np
 
 from headrace.errors import DataError, SampleError
 from headrace.readers.files import FileDataset
-from headrace.readers.mapped import MappedFiles, PathLike, joined, read_whole, stand_in, typed, usual_kind
+from headrace.readers.mapped import MappedFiles, PathLike, joined, stand_in, typed, usual_kind
 from headrace.readers.samples import Samples
 from headrace.types import Array
 
@@ -125,9 +123,3 @@ class NumpyDataset(FileDataset):
             files = files if (headers := _usual_headers(heads, files)) else self.read_apart(records, 0)[1]
         self._are_large = bool(files.shapes.sum() > _LARGE * len(records))
         return [_arrays(files, headers or _headers(files), bool(headers), self._kind)]
-
-
-def names_in(path: PathLike) -> list[str]:
-    """The names in a text file that has one on each line."""
-    lines = map(bytes.strip, read_whole(path, "file list").removeprefix(codecs.BOM_UTF8).splitlines())
-    return [os.fsdecode(line) for line in lines if line]

@@ -156,7 +156,7 @@ def test_an_object_with_no_outline_leaves_the_others_in_the_mask(coco, tmp_path)
 
 def test_masks_ignore_ratio_and_large_ids_are_kept(coco, tmp_path):
     assert_close(read(**coco, pixelwise_masks=True, ratio=True)[21:], read(**coco, pixelwise_masks=True)[21:])
-    (tmp_path / "a.json").write_text(json.dumps({"images": [{"id": 2**40, "file_name": "z.jpg"}]}))
+    (tmp_path / "a.json").write_text(json.dumps({"images": [{"id": 2**40, "file_name": "z.jpg"}], "annotations": None}))
     assert read(**coco, image_ids=True)[-1].tolist() == [2**40]
 
 

@@ -47,6 +47,14 @@ def test_a_list_as_people_save_it(root, text):
     assert read(2, file_list=root / "list.txt") == [("b/x.jpg", 3), ("a/é 1.jpg", -1)]
 
 
+@pytest.mark.parametrize("name", ['"a/é 1.jpg"', "a\\é 1.jpg", "a/e\u0301 1.jpg", "\ufeffa/é 1.jpg"])
+def test_a_name_as_another_system_spells_it(root, name):
+    (root / "o\u0308.jpg").write_text("parted")
+    (root / "b\\x.jpg").write_text("as written")
+    (root / "list.txt").write_text(f"b\\x.jpg 1\n{name} 2\nö.jpg 3\n", "utf-8")
+    assert read(3, file_list=root / "list.txt") == [("as written", 1), ("a/é 1.jpg", 2), ("parted", 3)]
+
+
 def test_files_of_very_different_sizes_are_read_whole(tmp_path):
     contents = ["", "a" * 3_000_000, "b", "c" * 9_000_000]
     for index, content in enumerate(contents):

@@ -18,8 +18,8 @@ from headrace.pipeline.evaluation import Call
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Value
 from headrace.pipeline.window import Window
-from headrace.readers.listing import find_files
-from headrace.readers.npy import NumpyDataset, names_in
+from headrace.readers.listing import find_files, names_in
+from headrace.readers.npy import NumpyDataset
 
 __all__ = ["numpy"]
 Integers = int | Sequence[int]
@@ -27,11 +27,8 @@ Integers = int | Sequence[int]
 
 def _open(root: Path | None, file_list: Path | None, files: Path | Sequence[Path] | None, glob: str) -> NumpyDataset:
     if file_list is not None:
-        root, names, cause = (
-            root or os.path.dirname(file_list),
-            names_in(file_list),
-            f"the file list {file_list} is empty",
-        )
+        root = root or os.path.dirname(file_list)
+        names, cause = names_in(file_list, root), f"the file list {file_list} is empty"
     elif files is not None:
         names, cause = listed(files), "files is an empty list"
     else:
