@@ -53,3 +53,4 @@ ZIGZAG = sorted(range(64), key=lambda at: (sum(divmod(at, 8)), divmod(at, 8)[sum
 SLOTS, CHUNK = 4, 32
 PASSED = 128 * SLOTS * CHUNK + 1024
 INVERSE_DCT, SMOOTH_ROWS, SMOOTH_PAIRS, TO_RGB, TO_RGB_9, TO_GREY, INTERLEAVE, COPY = range(8)  # its loops
+PLAIN_INVERSE_DCT = 8  # for progressive pictures, whose values are [zigzag place][block]

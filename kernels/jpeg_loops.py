@@ -1,5 +1,6 @@
 """The CPU's loops from a JPEG's tokens to its pixels. Each vector lane has a block or a pixel of its own."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -21,16 +22,29 @@ def _value(action: tensor, passed: tensor) -> tensor:
     return where(bits > ones >> 1, bits, bits - ones)
 
 
-def _inverse_dct(index: Any, out: Any, tokens: Any, firsts: Any, quantizers: Any) -> list[tensor]:
-    """`firsts` are the DC values. `out` is [row][block][2] words of four samples."""
+def _from_tokens(index: Any, out: Any, tokens: Any, firsts: Any, quantizers: Any) -> list[tensor]:
+    """`firsts` are the DC values."""
+
+    def product(step: int) -> tensor:
+        token = tokens + (index + step * SLOTS * CHUNK)
+        value = _value(load(token), load(token + PASSED)) if step else load(firsts + index)
+        return value * load(quantizers + (index + step * CHUNK))
+
+    return _inverse_dct(index, out, product)
+
+
+def _from_values(index: Any, out: Any, values: Any, quantizers: Any) -> list[tensor]:
+    """The blocks are of one component, whose quantisers are the high bytes of words."""
+    return _inverse_dct(index, out, lambda step: load(values + (index + step * CHUNK)) * (load(quantizers + step) >> 8))
+
+
+def _inverse_dct(index: Any, out: Any, product: Callable[[int], tensor]) -> list[tensor]:
+    """`product` gives the value at a zigzag place times its quantiser. `out` is [row][block][2] words of 4 samples."""
     transform, clamp, block = _translate(jpeg_maths.transform), _translate(jpeg_maths.clamp), [typed(0)] * 64
     columns = []
     for column in range(8):
         for place in range(8 * column, 8 * column + 8):
-            step = ZIGZAG.index(place)
-            token = tokens + (index + step * SLOTS * CHUNK)
-            value = _value(load(token), load(token + PASSED)) if step else load(firsts + index)
-            block[place] = (value * load(quantizers + (index + step * CHUNK))).to(int16).to(int32)
+            block[place] = product(ZIGZAG.index(place)).to(int16).to(int32)
         columns.append([clamp(value >> 11, -32768, 32767) for value in transform(*block[place - 7 : place + 1], 11)])
     stores = []
     for row, values in enumerate(zip(*columns)):
@@ -70,12 +84,13 @@ def _colour(convert: Any) -> Any:
 
 
 @cache
-def loops() -> Array:
+def loops(progressive: bool = False) -> Array:
     """Their addresses, in the order of `jpeg_layout`."""
     as_libjpeg9 = partial(jpeg_maths.to_rgb.fn, BLUE_IN_GREEN=22553)
     conversions = jpeg_maths.to_rgb, as_libjpeg9, jpeg_maths.to_grey, lambda *rgb: rgb, lambda grey, *_: grey
-    bodies: list[tuple[Any, list[Any]]] = [(_inverse_dct, [int32, int16, int16, int16])]
+    bodies: list[tuple[Any, list[Any]]] = [(_from_tokens, [int32, int16, int16, int16])]
     bodies += [(body, [uint8, uint8, uint8, None, None, None]) for body in (_smooth_rows, _smooth_pairs)]
     bodies += [(_colour(convert), [uint8] * 4) for convert in conversions]
+    bodies += [(_from_values, [int32, int16, int32])] * progressive
     with routines.compiling:
         return np.array([compile_loop(body, arguments, keep=True).address for body, arguments in bodies])

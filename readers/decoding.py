@@ -10,7 +10,15 @@ import numpy as np
 
 from headrace.compiling import brief
 from headrace.errors import SampleError
-from headrace.readers import jpeg_header, jpeg_walk, nvimgcodec, pillow_decoder, png_decoder, png_header
+from headrace.readers import (
+    jpeg_header,
+    jpeg_progressive,
+    jpeg_walk,
+    nvimgcodec,
+    pillow_decoder,
+    png_decoder,
+    png_header,
+)
 from headrace.readers.jpeg_header import FORM, HAS_END, HEIGHT, ORIENTATION
 from headrace.readers.jpeg_index import Entries
 from headrace.readers.jpeg_lanes import Scans
@@ -38,6 +46,7 @@ class Route(enum.Enum):
 
 
 _ON_CPU = Route.CPU, Route.LIBJPEG9
+Loops = Callable[[bool], Array]  # those of the CPU's JPEG decoder, perhaps with that for progressive pictures
 
 
 class Surface(Protocol):
@@ -97,7 +106,7 @@ class Regions:
         if pictures.as_stored and by_triton.any():  # One launch has one number of channels.
             by_triton &= pictures.channels == pictures.channels[by_triton].max()
         self._by_triton, self.by_libraries = np.flatnonzero(by_triton), np.flatnonzero(~by_triton)
-        if seekable.any():
+        if np.count_nonzero(seekable | pictures.headers[:, jpeg_header.LAYERED]):
             region = self._start, self._end
             self.seeker = CropSeeker(pictures.files, pictures.headers, *region, visits)
 
@@ -112,11 +121,8 @@ class Regions:
     def _windows(self, seeker: CropSeeker, places: Array) -> Array:
         return np.concatenate([self._end - self._start, places[:, None], self._start - seeker.corners], axis=1)
 
-    def decode(self, samples: Array, surface: Surface, offsets: Array, loops: Callable[[], Array]) -> dict[str, int]:
-        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path.
-
-        `loops` gives those of the CPU's JPEG decoder.
-        """
+    def decode(self, samples: Array, surface: Surface, offsets: Array, loops: Loops) -> dict[str, int]:
+        """Decode some of the samples. Sample `i` goes to `offsets[i]` in `surface`. Returns how many took each path."""
         pictures, places = self._pictures, offsets[:-1] * self._pictures.dtype.itemsize
         is_jpeg = pictures.headers[samples, FORM] != jpeg_header.NOT_JPEG
         counts = Counter(self._jpegs(samples[is_jpeg], surface, places, loops) if is_jpeg.any() else {})
@@ -150,15 +156,21 @@ class Regions:
             for first, last in pairwise([0, *(np.flatnonzero(np.diff(samples) > 1) + 1).tolist(), len(samples)]):
                 surface.write(int(places[samples[first]]), staged[bounds[first] : bounds[last]])
 
-    def _jpegs(self, samples: Array, surface: Surface, places: Array, loops: Callable[[], Array]) -> Counter[str]:
+    def _jpegs(self, samples: Array, surface: Surface, places: Array, loops: Loops) -> Counter[str]:
         pictures, counts, seeker = self._pictures, Counter[str](), self.seeker
         if seeker and self._route in _ON_CPU and pictures.dtype.itemsize == 1:
-            walkable = seeker.entries.walkable[samples]
+            walkable, layered = seeker.entries.walkable[samples], pictures.headers[samples, jpeg_header.LAYERED] == 1
+            where, left = (
+                (self._windows(seeker, surface.address + places), pictures.channels),
+                [samples[~(walkable | layered)]],
+            )
             if len(own := samples[walkable]):
-                windows, how = self._windows(seeker, surface.address + places), (loops(), self._route is Route.LIBJPEG9)
-                left, counts["seek index"] = seeker.decode(own, windows, pictures.channels, *how)
-                counts["Numba"] = len(own) - len(left) - counts["seek index"]
-                samples = np.concatenate([samples[~walkable], left])
+                odd, counts["seek index"] = seeker.decode(own, *where, loops(False), self._route is Route.LIBJPEG9)
+                left.append(odd)
+            if len(own := samples[layered]):
+                left.append(jpeg_progressive.decode(seeker.entries, own, seeker.boxes, *where, loops(True)))
+            total, samples = len(samples), np.concatenate(left)
+            counts["Numba"] = total - len(samples) - counts["seek index"]
         elif seeker:
             seeker.vet(samples)
         return counts + self._by_libraries(samples, surface, places) if len(samples) else counts

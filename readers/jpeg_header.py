@@ -20,13 +20,14 @@ HUFFMAN = 18  # for four DC tables then four AC tables, the place of its counts,
 QUANTIZATION = 26  # for four tables, the place of its first byte, or 0
 START, END = 30, 31  # of all that decides the pixels: from the first table or frame marker, to the end marker
 TABLE_PAIRS = 32  # the components that bring Huffman tables of their own; any others share the last one's
-COLUMNS = 33
+LAYERED = 33  # whether it is progressive, and otherwise like a seekable one
+COLUMNS = 34
 
 # Forms. COMMON is Huffman-coded 8-bit grey or YCbCr with nothing left out, which every decoder takes.
 NOT_JPEG, CUT_SHORT, MALFORMED, RARE, COMMON = range(5)
 
 SOI, EOI, SOS, DHT, DQT, APP0, APP14 = 0xD8, 0xD9, 0xDA, 0xC4, 0xDB, 0xE0, 0xEE
-DRI, _APP1, PROGRESSIVE, _COMMENT = 0xDD, 0xE1, 0xC2, 0xFE
+DRI, _APP1, PROGRESSIVE, COMMENT = 0xDD, 0xE1, 0xC2, 0xFE
 _EXIF, _JFIF, _ADOBE, _RGB = (int.from_bytes(name) for name in (b"Exif", b"JFIF", b"Adob", b"RGB"))
 
 
@@ -73,15 +74,24 @@ def _note_tables(record: Array, at: int, end: int, huffman: bool, header: Array)
 
 @inlined
 def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
-    """Note the shape of an MCU. Returns whether this one scan holds the whole picture."""
+    """Returns whether this one scan holds the whole picture."""
     count = header[COMPONENTS]
     if len(scan) != 4 + 2 * count or scan[0] != count or number_at(scan, 1 + 2 * count, 3, True) != 0x003F00:
         return False
-    blocks = 0
     for index in range(count):
-        across, down, table = frame[7 + 3 * index] >> 4, frame[7 + 3 * index] & 15, frame[8 + 3 * index]
         if scan[1 + 2 * index] != frame[6 + 3 * index] or scan[2 + 2 * index] & 0xCC:
             return False
+        if index == 0 or scan[2 + 2 * index] != scan[2 * index]:
+            header[TABLE_PAIRS] = index + 1
+    return True
+
+
+@inlined
+def _describe_frame(frame: Array, header: Array) -> bool:
+    """Note the shape of an MCU. Returns whether libjpeg takes it."""
+    count, blocks = header[COMPONENTS], 0
+    for index in range(count):
+        across, down, table = frame[7 + 3 * index] >> 4, frame[7 + 3 * index] & 15, frame[8 + 3 * index]
         if not (1 <= across <= 4 and 1 <= down <= 4) or table > 3 or not header[QUANTIZATION + table]:
             return False
         if count == 1:
@@ -89,8 +99,6 @@ def _describe_scan(frame: Array, scan: Array, header: Array) -> bool:
         header[MCU_WIDTH], header[MCU_HEIGHT] = max(header[MCU_WIDTH], 8 * across), max(header[MCU_HEIGHT], 8 * down)
         header[BLOCKS + index] = across * down
         blocks += across * down
-        if index == 0 or scan[2 + 2 * index] != scan[2 * index]:
-            header[TABLE_PAIRS] = index + 1
     for index in range(count if count > 1 else 0):  # libjpeg upsamples by whole numbers only.
         if header[MCU_WIDTH] // 8 % (frame[7 + 3 * index] >> 4) or header[MCU_HEIGHT] // 8 % (
             frame[7 + 3 * index] & 15
@@ -131,7 +139,7 @@ def _parse_one(record: Array, header: Array) -> int:
             return CUT_SHORT
         body = record[start + 4 : at]
         name = number_at(body, 0, 4, True)
-        orderly &= marker == _COMMENT or (0xC0 <= marker <= 0xEF and marker != 0xC8 and marker >> 1 != 0xDE >> 1)
+        orderly &= marker == COMMENT or (0xC0 <= marker <= 0xEF and marker != 0xC8 and marker >> 1 != 0xDE >> 1)
         if marker < APP0 and not header[START]:
             header[START] = start
         if marker in (DHT, DQT):
@@ -160,7 +168,9 @@ def _parse_one(record: Array, header: Array) -> int:
             if plain and frame[5] == 3 and not has_jfif:
                 names = np.int64(frame[6]) << 16 | np.int64(frame[9]) << 8 | frame[12]
                 header[IS_RGB] = transform == 0 or (transform < 0 and names == _RGB)
-            header[SEEKABLE] = plain and orderly and coding != PROGRESSIVE and _describe_scan(frame, body, header)
+            if plain and orderly and _describe_frame(frame, header):
+                header[LAYERED] = coding == PROGRESSIVE
+                header[SEEKABLE] = coding != PROGRESSIVE and _describe_scan(frame, body, header)
             if not (header[HAS_END] or header[SEEKABLE]):
                 return CUT_SHORT
             return COMMON if plain and has_tables and header[HAS_END] and not header[IS_RGB] else RARE

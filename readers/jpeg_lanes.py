@@ -42,7 +42,7 @@ _ZIGZAG = np.array(layout.ZIGZAG)
 
 
 @inlined
-def _describe(record: Array, header: Array, box: Array, picture: Array) -> None:
+def describe(record: Array, header: Array, box: Array, picture: Array) -> None:
     """Fill in the columns that follow from the header and the box."""
     for axis in range(2):
         picture[layout.BOX_TOP + axis], picture[layout.BOX_ROWS + axis] = box[axis], box[2 + axis] - box[axis]
@@ -69,7 +69,7 @@ def _describe(record: Array, header: Array, box: Array, picture: Array) -> None:
 
 
 @inlined
-def _write_quantizers(record: Array, header: Array, words: Array) -> None:
+def write_quantizers(record: Array, header: Array, words: Array) -> None:
     for component in range(header[COMPONENTS]):
         table = record[header[QUANTIZATION + record[header[FRAME] + 12 + 3 * component]] :]
         for index in range(64):
@@ -131,7 +131,7 @@ def _measure(
     for job in range(len(jobs)):
         offset, length, start, end, mcus, stride = jobs[job]
         header, picture, points = headers[job], pictures[job], words[start + HEAD : end]
-        _describe(data[offset : offset + length], header, boxes[job], picture)
+        describe(data[offset : offset + length], header, boxes[job], picture)
         interval, size, lanes, done = header[RESTART] or mcus, 0, 0, 0
         if words[start + VERDICT] == SOUND:
             for row in range(picture[layout.BOX_ROWS]):
@@ -222,7 +222,7 @@ def write_some(
         record, header, points = files[offset : offset + length], headers[job], words[start + HEAD : end]
         own_data = data[bounds[job, _BYTES] : bounds[job + 1, _BYTES]]
         own_lanes = lanes[bounds[job, _LANES] : bounds[job + 1, _LANES]]
-        _write_quantizers(record, header, own_data[: 4 * QUANTIZER_WORDS].view(np.int32))
+        write_quantizers(record, header, own_data[: 4 * QUANTIZER_WORDS].view(np.int32))
         used[_BYTES], used[_LANES], verdicts[job] = _tables_end(header), 0, UNUSUAL
         if load_tables(record, header, standard, own_data[4 * QUANTIZER_WORDS : used[_BYTES]].view(np.uint16)):
             picture = pictures[job]

@@ -1,19 +1,20 @@
-"""Finds damage in the Huffman-coded JPEGs that a library decodes: progressive ones, CMYK, and those of several scans.
+"""Walks the scans of the Huffman-coded JPEGs that have no seek index: progressive, CMYK, or of several scans.
 
-libjpeg makes up what is missing, and neither Pillow nor nvImageCodec passes on its warning. This walk counts bits and
-keeps no values: of each block it needs only a word that says which of its frequencies are not zero.
+That gives `jpeg_progressive` its values. It also finds damage in the files that a library decodes: libjpeg makes up
+what is missing, and neither Pillow nor nvImageCodec passes on its warning.
 """
-
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.compiling import apart, compiled, inlined
 from headrace.errors import SampleError
-from headrace.jpeg_layout import BAD_CODE, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN
-from headrace.readers import index_cache
+from headrace.jpeg_layout import BAD_CODE, CHUNK, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN
+from headrace.readers import index_cache, jpeg_blocks
 from headrace.readers.jpeg_bits import after_restart, unstuff
+from headrace.readers.jpeg_blocks import INVALID, IS_PROGRESSIVE, ODD, PLACE, SLACK, STATE_SIZE, Band, Work
 from headrace.readers.jpeg_header import (
+    APP0,
+    COMMENT,
     COMPONENTS,
     DHT,
     DRI,
@@ -30,217 +31,181 @@ from headrace.readers.jpeg_index import DAMAGE, Entries
 from headrace.readers.words import load_word
 from headrace.types import Array
 
-_SLACK = 512  # bytes, more than one block can read
-_SHORT = 10  # bits of the codes that take one look-up
-_PLACE = 1 << _SHORT  # the last column of a table: where its counts are in the record, or 0
-_ONE = np.uint64(1)  # Sets of frequencies are unsigned, since their arithmetic wraps.
-_INVALID = 2**60  # as a bit's place
 _ZEROS = 8  # So many left over after a progressive scan stand where its end, or later scans, should be.
-_FIRST, _LAST, _REFINES, _IS_PROGRESSIVE, _RUN = range(5)  # of `band`; the last counts blocks that have ended already
+
+# Columns of a component's grid: its blocks in an MCU, in the picture, and in whole MCUs; then the number of its first
+# block, and the range of its slots.
+DOWN, ACROSS, _ROWS, _COLUMNS, _ALL_ROWS, PITCH, FIRST, FIRST_SLOT, END_SLOT, _GRID_COLUMNS = range(10)
 
 
-class _Work(NamedTuple):
-    bits: Array
-    tables: Array  # four for DC, then four for AC, of a length and a symbol for each short code
-    nonzero: Array  # by component and block
-    band: Array
+def most_blocks(headers: Array) -> int:
+    return int(((headers[:, HEIGHT : WIDTH + 1] // 8 + 4).prod(axis=1) * headers[:, COMPONENTS]).max())
 
 
-@inlined
-def _count(word: Any) -> Any:
-    """The number of set bits, in a form that LLVM knows."""
-    count = 0
-    while word:
-        word, count = word & word - _ONE, count + 1
-    return count
-
-
-@inlined
-def _peek(bits: Array, bit: int) -> Any:
-    """The next 16 bits."""
-    return np.int64(load_word(bits, bit >> 3) >> np.uint64(48 - (bit & 7))) & 0xFFFF
-
-
-@apart
-def _take_tables(record: Array, at: int, end: int, tables: Array) -> bool:
-    while at + 17 <= end and not record[at] & 0xEC:
-        table, code, symbol = tables[record[at] >> 2 | record[at] & 3], 0, at + 17
-        table[:], table[_PLACE] = 0, at + 1
-        for length in range(1, 17):
-            for _ in range(record[at + length]):
-                following = code + (1 << 16 - length)
-                if symbol >= end or following >= 1 << 16:
-                    return False
-                if length <= _SHORT:
-                    table[code >> 16 - _SHORT : following >> 16 - _SHORT] = length << 8 | record[symbol]
-                code, symbol = following, symbol + 1
-        at = symbol
-    return at == end
-
-
-@apart
-def _long_code(record: Array, counts: int, word: int) -> int:
-    symbol = counts + 16
-    for length in range(1, 17):
-        count: Any = np.int64(record[counts + length - 1])
-        if word >> 16 - length < count:
-            return length << 8 | record[symbol + (word >> 16 - length)]
-        word, symbol = word - (count << 16 - length), symbol + count
-    return 0
+def new_work(length: int, blocks: int, corrections: Array, values: Array) -> Work:
+    """For files of up to that length, and so many blocks."""
+    small = np.empty((8, PLACE + 1), np.uint32), np.empty(STATE_SIZE, np.int64), np.zeros((4, _GRID_COLUMNS), np.int64)
+    by_block = np.empty(blocks, np.int32), np.zeros(blocks, np.int32), np.empty(blocks, np.uint64)
+    return Work(np.zeros(length + SLACK, np.uint8), *small, np.empty((4, 64), np.int8), *by_block, corrections, values)
 
 
 @inlined
-def _symbol(record: Array, table: Array, bits: Array, bit: int) -> tuple[Any, Any, Any]:
-    """A code's length, which is 0 if it is none, its run and its size."""
-    word = _peek(bits, bit)
-    found = table[np.uint64(word >> 16 - _SHORT)] or _long_code(record, table[_PLACE], word)
-    return found >> 8, found >> 4 & 15, found & 15
-
-
-@inlined
-def _pass_block(record: Array, work: _Work, numbers: int, nonzero: Array, block: int, bit: int) -> int:
-    """The bit after a block, whose tables have these `numbers`."""
-    band, refines = work.band, work.band[_REFINES]
-    if not band[_FIRST]:
-        length, _, size = (1, 0, 0) if refines else _symbol(record, work.tables[numbers >> 4], work.bits, bit)
-        if not length:
-            return _INVALID
-        bit += length + size
-    known, table = nonzero[block], work.tables[4 + (numbers & 3)]
-    rest = (_ONE << np.uint64(band[_LAST]) << _ONE) - (_ONE << np.uint64(max(band[_FIRST], 1)))  # still to pass
-    while rest and not band[_RUN]:
-        length, run, size = _symbol(record, table, work.bits, bit)
-        if not length:
-            return _INVALID
-        bit += length + size
-        if not size and run < 15:
-            run *= band[_IS_PROGRESSIVE]
-            band[_RUN], bit = (1 << run) + (_peek(work.bits, bit) >> 16 - run), bit + run
-            break
-        if refines:  # A run counts only zeros, and each other value on the way has a bit.
-            zeros = rest & ~known
-            for _ in range(run):
-                zeros &= zeros - _ONE
-            target = zeros & ~(zeros - _ONE)
-            bit += _count(known & rest & target - _ONE)
-        else:
-            target = (rest & ~(rest - _ONE)) << np.uint64(run)
-        known, rest = known | target if size else known, rest & ~((target << _ONE) - _ONE)
-    band[_RUN], nonzero[block] = max(band[_RUN] - 1, 0), known
-    return bit + _count(known & rest) if refines else bit
-
-
-@inlined
-def _component(frame: Array, name: int) -> tuple[int, int, int]:
-    """Its number, or -1, and its blocks down and across an MCU."""
+def _component(frame: Array, name: int) -> int:
     for number in range(np.int64(frame[5])):
         if frame[6 + 3 * number] == name:
-            return number, frame[7 + 3 * number] & 15, frame[7 + 3 * number] >> 4
-    return -1, 0, 0
-
-
-@inlined
-def _mcus(frame: Array, scan: Array) -> int:
-    most_down = most_across = 1
-    for number in range(np.int64(frame[5])):
-        most_down = max(most_down, frame[7 + 3 * number] & 15)
-        most_across = max(most_across, frame[7 + 3 * number] >> 4)
-    _, down, across = _component(frame, scan[1]) if scan[0] == 1 else (0, 1, 1)
-    rows, columns = number_at(frame, 1, 2, True) * down, number_at(frame, 3, 2, True) * across
-    return -(-rows // (8 * most_down)) * -(-columns // (8 * most_across))
-
-
-@inlined
-def _start_scan(frame: Array, scan: Array, work: _Work) -> bool:
-    """Returns whether it is one that can be walked. Of the others, the library is the judge."""
-    band = work.band
-    if len(scan) < 6 or len(scan) != 4 + 2 * scan[0]:
-        return False
-    band[_FIRST], band[_LAST], band[_REFINES] = 0, 63, 0
-    if band[_IS_PROGRESSIVE]:
-        band[_FIRST], band[_LAST], band[_REFINES] = scan[-3], scan[-2], scan[-1] > 15
-    for at in range(1, len(scan) - 3, 2):
-        numbers = scan[at + 1]
-        if _component(frame, scan[at])[0] < 0 or numbers & 0xCC:
-            return False
-        has_dc, has_ac = work.tables[numbers >> 4, _PLACE], work.tables[4 + (numbers & 3), _PLACE]
-        if not (has_dc or band[_FIRST] or band[_REFINES]) or (band[_LAST] and not has_ac):
-            return False
-    return band[_FIRST] <= band[_LAST] < 64
+            return number
+    return -1
 
 
 @apart
-def _pass_scan(record: Array, at: int, frame: Array, scan: Array, restart: int, work: _Work) -> int:
+def open_frame(record: Array, header: Array, work: Work) -> bool:
+    """Returns whether it is one that can be walked. Of the others, the library is the judge."""
+    frame, grids, blocks = record[header[FRAME] + 4 :], work.grids[: header[COMPONENTS]], 0
+    for axis in range(2):
+        most = 1
+        for number, grid in enumerate(grids):
+            grid[DOWN + axis] = frame[7 + 3 * number] >> 4 * axis & 15
+            most = max(most, grid[DOWN + axis])
+            # libjpeg forgives components that share a name.
+            if not 1 <= grid[DOWN + axis] <= 4 or _component(frame, frame[6 + 3 * number]) != number:
+                return False
+        for grid in grids:
+            grid[_ROWS + axis] = -(-header[HEIGHT + axis] * grid[DOWN + axis] // (8 * most))
+            grid[_ALL_ROWS + axis] = -(-header[HEIGHT + axis] // (8 * most)) * grid[DOWN + axis]
+    for grid in grids:
+        grid[FIRST], blocks = blocks, blocks + grid[_ALL_ROWS] * grid[PITCH]
+    work.nonzero[:blocks], work.precisions[:], work.tables[:, PLACE], work.state[:] = 0, -1, 0, 0
+    work.state[IS_PROGRESSIVE] = record[header[FRAME] + 1] == PROGRESSIVE
+    return True
+
+
+@inlined
+def _can_walk(frame: Array, scan: Array, band: Band, work: Work) -> bool:
+    for at in range(1, len(scan) - 3, 2):
+        numbers = scan[at + 1]
+        if _component(frame, scan[at]) < 0 or numbers & 0xCC:
+            return False
+        for before in range(1, at, 2):
+            if _component(frame, scan[before]) >= _component(frame, scan[at]):
+                return False
+        has_dc, has_ac = work.tables[numbers >> 4, PLACE], work.tables[4 + (numbers & 3), PLACE]
+        if not (has_dc or band.first or band.refines) or (band.last and not has_ac):
+            return False
+    is_one_kind = not work.state[IS_PROGRESSIVE] or (scan[0] == 1 if band.first else not band.last)
+    return band.first <= band.last < 64 and band.shift <= 13 and is_one_kind
+
+
+@inlined
+def _note_precisions(frame: Array, scan: Array, band: Band, work: Work) -> None:
+    """Each scan should bring new places, or the next bit of known ones."""
+    work.state[ODD] |= band.refines and scan[-1] >> 4 != band.shift + 1
+    for at in range(1, len(scan) - 3, 2):
+        own = work.precisions[_component(frame, scan[at])]
+        for step in range(band.first, band.last + 1):
+            work.state[ODD] |= own[step] != (band.shift + 1 if band.refines else -1)
+            own[step] = band.shift
+
+
+@inlined
+def _list_blocks(frame: Array, scan: Array, work: Work) -> tuple[int, int]:
+    """Fill in the `order`. Returns the number of MCUs, and the blocks in each."""
+    grid, size = work.grids[_component(frame, scan[1])], 0
+    rows, columns = grid[_ROWS], grid[_COLUMNS]
+    if scan[0] == 1:
+        for row in range(rows):
+            own, first = work.order[row * columns :], grid[FIRST] + row * grid[PITCH]
+            for column in range(columns):
+                own[column] = 4 * (first + column)
+        return rows * columns, 1
+    rows, columns = grid[_ALL_ROWS] // grid[DOWN], grid[PITCH] // grid[ACROSS]
+    for mcu in range(rows * columns):
+        row, column = divmod(mcu, columns)
+        for part in range(np.int64(scan[0])):
+            grid = work.grids[_component(frame, scan[1 + 2 * part])]
+            for y in range(row * grid[DOWN], (row + 1) * grid[DOWN]):
+                for x in range(column * grid[ACROSS], (column + 1) * grid[ACROSS]):
+                    work.order[np.uint64(size)], size = 4 * (grid[FIRST] + y * grid[PITCH] + x) + part, size + 1
+    return rows * columns, size // (rows * columns)
+
+
+@apart
+def _pass_scan(record: Array, at: int, frame: Array, scan: Array, restart: int, work: Work) -> int:
     """The place after the coded data that starts `at`, or else a verdict, negated."""
-    mcus, bits, size, bit = _mcus(frame, scan), work.bits, 0, 0
-    interval, parts = restart or max(mcus, 1), np.int64(scan[0])
-    number, down, across = _component(frame, scan[1])
+    if len(scan) < 6 or len(scan) != 4 + 2 * scan[0]:
+        return -UNKNOWN
+    band = Band(0, 63, 0, False)
+    if work.state[IS_PROGRESSIVE]:
+        band = Band(np.int64(scan[-3]), np.int64(scan[-2]), np.int64(scan[-1] & 15), scan[-1] > 15)
+    if not _can_walk(frame, scan, band, work):
+        return -UNKNOWN
+    _note_precisions(frame, scan, band, work)
+    (mcus, blocks), size, left = _list_blocks(frame, scan, work), 0, 0
+    interval = restart or mcus
     for first in range(0, mcus, interval):
         at = after_restart(record, at, first // interval - 1) if first else at
         if at < 0:
             return at
-        at, size = unstuff(record, at, len(record), bits, 0, len(record))
-        bits[size : size + 8] = bit = work.band[_RUN] = 0
-        for mcu in range(first, min(first + interval, mcus)):
-            for part in range(parts):
-                if parts > 1:
-                    number, down, across = _component(frame, scan[1 + 2 * part])
-                for _ in range(down * across if parts > 1 else 1):
-                    bit = _pass_block(record, work, scan[2 + 2 * part], work.nonzero[number], mcu, bit)
-                    if bit > 8 * size:
-                        return -BAD_CODE if bit == _INVALID else -ENDS_EARLY
-    is_filled = size - (bit + 7 >> 3) >= _ZEROS and not load_word(bits, size - _ZEROS)
-    return -ENDS_EARLY if is_filled and work.band[_IS_PROGRESSIVE] else at
+        at, size = unstuff(record, at, len(record), work.bits, 0, len(record))
+        work.bits[size : size + 8], order = 0, work.order[first * blocks : min(first + interval, mcus) * blocks]
+        left = jpeg_blocks.pass_interval(record, scan, work, band, order, size)
+        if left < 0 or work.state[INVALID]:
+            return -BAD_CODE if work.state[INVALID] else -ENDS_EARLY
+    if band.refines and band.first:
+        grid = work.grids[_component(frame, scan[1])]
+        jpeg_blocks.correct(work, band, grid[FIRST_SLOT], grid[END_SLOT])
+    is_filled = left >> 3 >= _ZEROS and not load_word(work.bits, size - _ZEROS)
+    return -ENDS_EARLY if is_filled and work.state[IS_PROGRESSIVE] else at
 
 
-@inlined
-def _verdict(record: Array, header: Array, work: _Work) -> int:
+@apart
+def walk(record: Array, header: Array, work: Work) -> int:
+    """The verdict on an open frame. Its values are libjpeg's unless the state is `ODD`."""
     frame, at, restart = record[header[FRAME] + 4 :], 2, 0
-    unscanned = (1 << header[COMPONENTS]) - 1  # a bit for each component
-    work.tables[:, _PLACE], work.band[_IS_PROGRESSIVE] = 0, record[header[FRAME] + 1] == PROGRESSIVE
-    for number in range(header[COMPONENTS]):
-        if _component(frame, frame[6 + 3 * number])[0] != number:  # libjpeg forgives components that share a name.
-            return UNKNOWN
     while at + 4 <= len(record) and not (record[at] == 0xFF and record[at + 1] == EOI):
         marker = record[at + 1]
         if record[at] != 0xFF or marker == 0xFF or marker <= 1 or 0xD0 <= marker < EOI:
             if header[SCAN] < at < len(record) - _ZEROS and not load_word(record, at):  # They began in a table.
                 return ENDS_EARLY
+            work.state[ODD] |= record[at] != 0xFF or marker != 0xFF
             at += 1
             continue
         start, at = at + 4, at + 2 + max(number_at(record, at + 2, 2, True), 2)
         if at > len(record):
             return ENDS_EARLY
         body = record[start:at]
-        if marker == DRI:
+        if marker == DRI and len(body) == 2:
             restart = number_at(body, 0, 2, True)
-        elif marker == DHT and not _take_tables(record, start, at, work.tables):
-            return UNKNOWN
-        elif marker == SOS:
-            if not _start_scan(frame, body, work):
+        elif marker == DHT:
+            if not jpeg_blocks.take_tables(record, start, at, work):
                 return UNKNOWN
+        elif marker == SOS:
             at = _pass_scan(record, at, frame, body, restart, work)
-            if at < 0:
+            if at <= 0:
                 return -at
-            for part in range(1, len(body) - 3, 2):
-                unscanned &= ~(1 << _component(frame, body[part])[0])
-    return ENDS_EARLY if unscanned else SOUND
+        elif marker == DRI or start > header[SCAN]:
+            work.state[ODD] |= marker & 0xF0 != APP0 and marker != COMMENT
+    for own in work.precisions[: header[COMPONENTS]]:
+        scanned = False
+        for precision in own:
+            scanned |= precision >= 0
+            work.state[ODD] |= precision != 0  # libjpeg smooths a picture that lacks some of its bits.
+        if not scanned:
+            return ENDS_EARLY
+    return SOUND
 
 
 @compiled
-def _walk(data: Array, jobs: Array, headers: Array, blocks: Array, work: _Work, verdicts: Array) -> None:
+def _walk_files(data: Array, jobs: Array, headers: Array, work: Work, verdicts: Array) -> None:
     for job in range(len(jobs)):
-        work.nonzero[:, : blocks[job]] = 0
-        verdicts[job] = _verdict(data[jobs[job, 0] : jobs[job, 0] + jobs[job, 1]], headers[job], work)
+        record = data[jobs[job, 0] : jobs[job, 0] + jobs[job, 1]]
+        verdicts[job] = walk(record, headers[job], work) if open_frame(record, headers[job], work) else UNKNOWN
 
 
 def verdicts_of(entries: Entries, samples: Array) -> Array:
     """For JPEGs that are Huffman-coded."""
     jobs, headers, verdicts = entries.jobs[samples], entries.headers[samples], np.empty(len(samples), np.int64)
-    blocks = (-(-headers[:, HEIGHT : WIDTH + 1] // 8)).prod(axis=1)
-    nonzero = np.empty((headers[:, COMPONENTS].max(), blocks.max()), np.uint64)
-    bits, tables = np.zeros(jobs[:, 1].max() + _SLACK, np.uint8), np.empty((8, _PLACE + 1), np.int64)
-    _walk(entries.data, jobs, headers, blocks, _Work(bits, tables, nonzero, np.empty(5, np.int64)), verdicts)
+    work = new_work(jobs[:, 1].max(), most_blocks(headers), np.empty(CHUNK, np.uint64), np.empty(64 * CHUNK, np.int16))
+    _walk_files(entries.data, jobs, headers, work, verdicts)
     return verdicts
 
 

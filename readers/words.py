@@ -1,5 +1,6 @@
-"""Many bytes at a time, in compiled code: big-endian loads and stores at any offset, a copy, and a hash."""
+"""Many bytes at a time, in compiled code: big-endian loads and stores at any offset, a copy, bit tricks, and a hash."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -8,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from headrace.compiling import inlined
+from headrace.compiling import CPU_FEATURES, inlined
 from headrace.readers.keys import absorb
 from headrace.types import Array
 
@@ -75,6 +76,36 @@ def prefetch(_: Any, data: Any, at: Any) -> Any:
         builder.call(function, [byte, flag(0), flag(3), flag(1)])
 
     return numba.void(data, numba.int64), generate
+
+
+def _on_a_word(instruction: Callable[[Any, Any], Any]) -> Any:
+    signature = numba.uint64(numba.uint64)
+    return intrinsic(lambda _, word: (signature, lambda context, builder, kinds, values: instruction(builder, *values)))
+
+
+count_ones, reversed_bits = _on_a_word(ir.IRBuilder.ctpop), _on_a_word(ir.IRBuilder.bitreverse)
+lowest_one = _on_a_word(lambda builder, word: builder.cttz(word, cgutils.false_bit))  # its place, or 64
+
+
+def deposit_by_steps(bits: Any, places: Any) -> Any:
+    """The lowest `bits`, moved one by one to where `places` has its ones."""
+    result, one = np.uint64(0), np.uint64(1)
+    while bits and places:
+        result, bits, places = result | places & -places & -(bits & one), bits >> one, places & places - one
+    return result
+
+
+@intrinsic
+def deposit(_: Any, bits: Any, places: Any) -> Any:
+    """`deposit_by_steps`, as one instruction where that is quick. Before Zen 3, AMD's takes hundreds of cycles."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if "+bmi2" not in CPU_FEATURES or context.codegen().magic_tuple()[1] in ("bdver4", "znver1", "znver2"):
+            return context.compile_internal(builder, deposit_by_steps, signature, values)
+        kind = ir.FunctionType(_WORD, [_WORD, _WORD])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.bmi.pdep.64"), values)
+
+    return numba.uint64(numba.uint64, numba.uint64), generate
 
 
 @inlined

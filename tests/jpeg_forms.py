@@ -1,10 +1,12 @@
 """JPEGs in forms that Pillow does not write, made by editing or recoding ones that it does."""
 
+import io
 import itertools
 import re
 import struct
 
 import numpy as np
+from PIL import Image
 
 from tests.support import encode, picture
 
@@ -84,3 +86,18 @@ def random_jpeg(random, largest=150):
     if not options["optimize"] and random.integers(3) == 0:
         file = without_tables(file)
     return with_fill_bytes(file) if random.integers(4) == 0 else file
+
+
+def assorted(count):
+    random = np.random.default_rng(0)
+    for index in range(count):
+        pixels = picture(*random.integers(1, 90, 2), seed=index) // random.choice([1, 1, 16, 255]).astype(np.uint8)
+        Image.fromarray(pixels).convert(random.choice(["L", "RGB", "RGB", "CMYK"])).save(
+            file := io.BytesIO(),
+            "JPEG",
+            progressive=index % 4 > 0,
+            quality=int(random.choice([30, 75, 100])),
+            subsampling=int(random.integers(3)),
+            restart_marker_blocks=int(random.choice([0, 0, 1, 7])),
+        )
+        yield file.getvalue()
