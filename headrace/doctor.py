@@ -79,7 +79,7 @@ def _decoder_findings(has_gpu: bool, driver: int) -> Iterator[Finding]:
     library = nvimgcodec_api.library()
     suited = _OLDEST_CUDA if driver // 1000 == _OLDEST_CUDA else _NEWEST_CUDA
     cuda = min(library.cuda, suited) if library else suited
-    remedy = f"pip install --force-reinstall '{nvimgcodec.package(cuda)}'"
+    remedy = nvimgcodec.install_command(cuda)
     if library:
         state = f"{_version(f'nvidia-nvimgcodec-cu{library.cuda}')}, for CUDA {library.cuda}"
         yield Finding("nvImageCodec", state, remedy * (library.cuda > cuda), is_fault=has_gpu)

@@ -33,9 +33,9 @@ def is_installed() -> bool:
         return api.library() is not None
 
 
-def package(cuda: int) -> str:
-    """The requirement that gives the library and nvJPEG, for a major version of CUDA."""
-    return f"nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9,<0.10"
+def install_command(cuda: int) -> str:
+    """For a major version of CUDA. It forces, since the build for another may have overwritten this one's files."""
+    return f"pip install --force-reinstall 'nvidia-nvimgcodec-cu{cuda}[nvjpeg]>=0.9,<0.10'"
 
 
 @cache
@@ -45,7 +45,7 @@ def _suits_the_driver() -> bool:
     assert library is not None
     if library.cuda > driver:
         cause = f"nvImageCodec was built for CUDA {library.cuda} and the driver supports CUDA {driver}"
-        warnings.warn(f"{cause}, so Pillow decodes, slowly. Run: pip install '{package(driver)}'", stacklevel=1)
+        warnings.warn(f"{cause}, so Pillow decodes, slowly. Run: {install_command(driver)}", stacklevel=1)
     return library.cuda <= driver
 
 

@@ -32,7 +32,7 @@ def test_a_driver_too_old_for_nvimgcodec_leaves_the_pictures_to_pillow(monkeypat
         pytest.skip("it needs nvImageCodec for CUDA 13")
     monkeypatch.setattr(nvimgcodec_api, "driver_version", lambda: 12080)
     monkeypatch.setattr(nvimgcodec, "_suits_the_driver", nvimgcodec._suits_the_driver.__wrapped__)
-    with pytest.warns(UserWarning, match="pip install 'nvidia-nvimgcodec-cu12"):
+    with pytest.warns(UserWarning, match="--force-reinstall 'nvidia-nvimgcodec-cu12"):
         assert nvimgcodec.decode(np.zeros((2, 9), np.int64), 3, device_id=0).tolist() == [False, False]
     for driver, is_wrong in [(12080, True), (13000, False)]:
         assert ("cu12" in next(doctor._decoder_findings(True, driver)).remedy) == is_wrong
