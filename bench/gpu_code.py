@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 from bench.gpu_kernels import CASES, launches, noise
-from headrace.kernels import offline
+from headrace.kernels import gpu, offline
 from headrace.pipeline import pipeline
 from headrace.pipeline.devices import InterpretedDevice
 
@@ -16,7 +16,7 @@ def compiled(case: str, architecture: int) -> dict[str, Any]:
     with offline.compiling_for(architecture):
         with mock.patch.object(pipeline, "choose_device", lambda *_: InterpretedDevice()):
             found = launches(case, noise(2, 32, 48))
-        return {launch.name: launch.function.warmup(*launch.arguments, grid=(1,)) for launch in found}
+        return {launch.name: gpu.compile_only(launch.function, *launch.arguments) for launch in found}
 
 
 def widths(instructions: list[str], operation: str) -> Counter[int]:

@@ -25,6 +25,8 @@ from headrace.types import Array, DALIDataType
 BLOCK = 8192 if INTERPRETED else 256
 _one_at_a_time = threading.Lock() if INTERPRETED else contextlib.nullcontext()
 _LIGHT = 256  # lines of a trace
+# Left to join products to sums, the compiler would round unlike the CPU, and fusing operators would change results.
+_OPTIONS = {"enable_fp_fusion": False}
 compiled_only: list[Any] | None = None  # set by `offline.compiling_for`
 
 HEIGHT, WIDTH, OUT, OUT_Y, OUT_X, OUT_CHANNEL = map(tl.constexpr, range(table.HEAD_COLUMNS))
@@ -123,10 +125,10 @@ def _resample(
                     tap0, tap1, tap2, tap3 = _gather(planes, down + across, CHANNELS, None, None)
                     share = weight_y * weight_x
                     total += share
-                    sum0 += share * _as_float(tap0)
-                    sum1 += share * _as_float(tap1)
-                    sum2 += share * _as_float(tap2)
-                    sum3 += share * _as_float(tap3)
+                    sum0 = tl.fma(share, _as_float(tap0), sum0)
+                    sum1 = tl.fma(share, _as_float(tap1), sum1)
+                    sum2 = tl.fma(share, _as_float(tap2), sum2)
+                    sum3 = tl.fma(share, _as_float(tap3), sum3)
             row += 1
         left += 4
     norm = 1.0 / tl.where(columns > 0, total, 1.0)
@@ -255,13 +257,18 @@ def arguments(
     return [rows.view(torch.int64), blocks.view(torch.int32), typed(out, program.dtype), *map(typed, sources, dtypes)]
 
 
+def compile_only(function: Any, *arguments: Any) -> Any:
+    """The kernel that `start` would run."""
+    return function.warmup(*arguments, grid=(1,), **_OPTIONS)
+
+
 def start(function: Any, programs: int | tuple[int, int], *arguments: Any) -> None:
     """Run a kernel on the current stream."""
     if compiled_only is not None:
-        compiled_only.append(function.warmup(*arguments, grid=(1,)))
+        compiled_only.append(compile_only(function, *arguments))
         return
     with _one_at_a_time:
-        function[programs if isinstance(programs, tuple) else (programs,)](*arguments)
+        function[programs if isinstance(programs, tuple) else (programs,)](*arguments, **_OPTIONS)
 
 
 def launch(program: Program | Routine, tensors: Sequence[torch.Tensor], columns: int) -> None:
@@ -275,4 +282,4 @@ def launch(program: Program | Routine, tensors: Sequence[torch.Tensor], columns:
 
 def compile_ahead(program: Program, tensors: Sequence[torch.Tensor]) -> Any:
     """Compile the kernel for such `arguments` without running it."""
-    return None if INTERPRETED else _compiled(program)[0].warmup(*tensors, grid=(1,))
+    return None if INTERPRETED else compile_only(_compiled(program)[0], *tensors)

@@ -5,7 +5,7 @@ import linecache
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from headrace.kernels.expression import dtype, int1, tensor
+from headrace.kernels.expression import dtype, float32, int1, tensor
 from headrace.kernels.guards import sections
 from headrace.kernels.language import jit, tl
 
@@ -52,6 +52,8 @@ def _in_triton(line: Line) -> str:
             return f"{names[0]}.to({kind}, bitcast={line.operation == 'bitcast'})"
         case "load":
             return f"tl.load({names[0]} + {names[1]})"
+        case "/" | "sqrt" if line.dtype == float32:  # Triton's usual ones are approximate, so `x // x` could be 0.
+            return f"tl.{'div' if line.operation == '/' else 'sqrt'}_rn({', '.join(names)})"
         case name if name.isidentifier():
             return f"tl.{name}({', '.join(names)})"
     return f" {line.operation} ".join(names)

@@ -82,6 +82,17 @@ def test_every_kernel_compiles_without_spills(monkeypatch, jpegs, architecture):
         assert usage.registers > 0 and (usage.spills, usage.stack) == (0, 0)
 
 
+def test_stages_round_as_the_cpu_does(monkeypatch):
+    """The interpreter divides exactly and rounds each product, so only the compiled code can show this."""
+    from headrace.kernels import offline
+
+    monkeypatch.setattr(pipeline, "choose_device", lambda *_: InterpretedDevice())
+    with offline.compiling_for(90) as kernels:
+        build(lambda fn, _, x: math.sqrt(x * x + 3) / x, np.ones((2, 9), np.float32), device="gpu").run()
+    found = set(re.findall(r"\b(?:div|sqrt|mul|fma)\.[\w.]*f32", kernels[0].asm["ptx"].replace(".ftz", "")))
+    assert found == {"div.rn.f32", "sqrt.rn.f32", "mul.rn.f32"}
+
+
 def branching(fn, _, images):
     if fn.random.coin_flip():
         images = everything(images)
