@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import pkgutil
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,8 +16,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from bench import cases, readers, recipes
+from bench import cases, examples, readers, recipes
 from bench.cases import Kit
+from bench.formats import FORMATS
 from bench.loaders import PACKAGES, iterator, mixed, output_count
 from bench.pipelines import TOLERANCE
 from bench.seek_index import remade
@@ -24,7 +26,10 @@ from bench.support import ON_GPU, Pictures, distinct, private_cache, wait_until_
 from bench.timing import Clock, Disagreement, NoPeer, Step, Timing, brief, running
 
 _MODULES = [importlib.import_module(f"bench.cases.{module.name}") for module in pkgutil.iter_modules(cases.__path__)]
-CASES: dict[str, Callable[[Kit], Any]] = {name: case for module in _MODULES for name, case in module.CASES.items()}
+_WRITTEN = {name: case for module in _MODULES for name, case in module.CASES.items()}
+_SOURCES = {"external_source", *(f"readers.{name}" for name in FORMATS)}  # These have cells of their own kind.
+EXAMPLES = examples.cases({re.split("[, ]", name)[0] for name in [*_WRITTEN, *_SOURCES]})
+CASES: dict[str, Callable[[Kit], Any]] = _WRITTEN | EXAMPLES
 PEERS = {name: peer for module in _MODULES for name, peer in getattr(module, "PEERS", {}).items()}
 _ENCODINGS = {"PNG": {"format": "PNG"}, "progressive": {"format": "JPEG", "quality": 92, "progressive": True}}
 _INDEXING_EPOCHS = 3
@@ -132,6 +137,12 @@ def _torchvision_step(name: str, images: Any, threads: int) -> Step:
     return lambda: len(PEERS[name](batch))
 
 
+def _dali_has(name: str) -> bool:
+    with contextlib.suppress(AttributeError):
+        return bool(pkgutil.resolve_name(f"nvidia.dali:fn.{name.partition(',')[0]}"))
+    return False
+
+
 def operator_cell(name: str, data: dict[str, Any], setting: Setting, clock: Clock, case: Any = None) -> Timing:
     def make(package: str) -> Any:
         return pipeline(package, case or CASES[name], data, setting.threads)
@@ -145,6 +156,11 @@ def operator_cell(name: str, data: dict[str, Any], setting: Setting, clock: Cloc
             _check(_ends(ours := make("headrace")), data["images"][[0, -1]], np.inf)
             theirs = _torchvision_step(name, data["images"], setting.threads)
             return clock.in_turn(step("headrace", ours), theirs, "torchvision")
+        if name in EXAMPLES and not _dali_has(name):
+            copy = pipeline("headrace", lambda k: k.fn.copy(k.images), data, setting.threads)
+            return clock.in_turn(
+                *(_stepping("headrace", one, setting.through) for one in (make("headrace"), copy)), "a copy"
+            )
         with _peer_may_refuse():
             expected, theirs = _ends(pipe := make("nvidia.dali")), step("nvidia.dali", pipe)
         _check(_ends(ours := make("headrace")), expected, None if "random" in name else 0.5)

@@ -14,7 +14,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from bench.cases import Kit
-from bench.cells import CASES, PEERS, Setting, encoded, inputs, operator_cell, reader_cell, recipe_cell
+from bench.cells import CASES, EXAMPLES, PEERS, Setting, encoded, inputs, operator_cell, reader_cell, recipe_cell
 from bench.formats import FORMATS
 from bench.loaders import PACKAGES
 from bench.recipes import RECIPES
@@ -63,7 +63,7 @@ def _cells(
     volumes, recoded = len(setting.extents) == 3, setting.encoding != BASE.encoding
     for name in CASES if full else _SOME:
         decodes, case = name.startswith(("decoders", "peek")), _FOR_VOLUMES.get(name) if volumes else None
-        if not (volumes and (decodes or name in PEERS)) and (decodes or not recoded):
+        if not (volumes and (decodes or name in PEERS | EXAMPLES)) and (decodes or not recoded):
             yield name, lambda name=name, case=case: operator_cell(name, data(), setting, clock, case)
     if volumes:
         return

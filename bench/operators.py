@@ -1,17 +1,15 @@
 """Times each operator, reader and kind of source alone beside DALI, through `run()`, on small and on large samples.
 
 Both libraries take their inputs from `external_source(no_copy=True)`, and their outputs are compared first. For an
-operator that DALI lacks, the peer is torchvision.
+operator that DALI lacks, the peer is torchvision. One with no case in `bench/cases/` is timed on its docstring's
+example, and if DALI lacks it, beside a copy of the pictures.
 """
 
 import argparse
-import inspect
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from bench import sources
 from bench.cells import CASES, Setting, encoded, inputs, operator_cell, reader_cell
@@ -19,15 +17,8 @@ from bench.formats import FORMATS
 from bench.loaders import PACKAGES
 from bench.support import Pictures, photos, save
 from bench.timing import Clock, Table, Timing
-from headrace import fn
 
 SIZES = {"small": (256, (32, 32)), "large": (32, (480, 640))}  # a batch size, a height and a width
-
-
-def _operators(module: Any = fn, prefix: str = "") -> Iterator[str]:
-    for name in module.__all__:
-        member = getattr(module, name)
-        yield from _operators(member, f"{prefix}{name}.") if inspect.ismodule(member) else [prefix + name]
 
 
 def _cells(pictures: Pictures, threads: int, clock: Clock) -> dict[str, Callable[[], Timing]]:
@@ -52,8 +43,6 @@ def main() -> None:
     if "DALI" not in PACKAGES:
         raise SystemExit("This benchmark needs DALI: pip install -e '.[bench]'")
     cells, table = _cells(photos(given.folder), given.threads, Clock(given.seconds, given.rounds)), Table()
-    if missing := set(_operators()) - {re.split("[, ]", name)[0] for name in cells}:
-        raise SystemExit(f"These operators need a case in bench/cases: {', '.join(sorted(missing))}")
     print(f"Samples a second, and the ratio to the peer with its range. Batch sizes and extents: {SIZES}")
     for name, measure in cells.items():
         if any(part in name for part in given.only):

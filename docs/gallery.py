@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bench import formats
+from bench import examples, formats
 from headrace import Pipeline, fn, show, tfrecord, types
 from headrace.demo import drawn_pictures
 from headrace.readers.caffe import write_encoded
@@ -42,19 +42,14 @@ def write_data(folder: Path) -> Path:
     return folder
 
 
-def example(function: Any) -> str:
-    return function.__doc__.partition(">>> ")[2].strip()
-
-
 def run_example(function: Any, folder: Path) -> list[Array]:
-    """The example's first result, for each time that the first picture is in the batch."""
-    with Pipeline(batch_size=12, num_threads=1, seed=1) as pipe:
-        jpegs, labels = fn.readers.caffe(path=folder / "lmdb")
-        names = {"fn": fn, "types": types, "np": np, "tfrecord": tfrecord, "folder": folder}
-        names |= {"database": folder / "lmdb", "jpegs": jpegs, "labels": labels, "images": fn.decoders.image(jpegs)}
-        exec(example(function), names, made := {})
-        pipe.set_outputs(*made.values())
-    with contextlib.closing(pipe), contextlib.chdir(folder):
+    """The example's first result, for each time that the first picture is in the batch. It may write in `folder`."""
+    with contextlib.chdir(folder), contextlib.closing(Pipeline(batch_size=12, num_threads=1, seed=1)) as pipe:
+        with pipe:
+            jpegs, labels = fn.readers.caffe(path=folder / "lmdb")
+            names = {"fn": fn, "types": types, "tfrecord": tfrecord, "folder": folder, "database": folder / "lmdb"}
+            images = fn.decoders.image(jpegs)
+            pipe.set_outputs(*examples.results(function, jpegs=jpegs, labels=labels, images=images, **names))
         batch = pipe.run()[0].as_cpu()
         return [batch.at(place) for place in range(0, len(batch), 2)]
 

@@ -8,12 +8,13 @@ import re
 import sys
 import tempfile
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType, NoneType, UnionType
+from types import NoneType, UnionType
 from typing import Any
 
 import headrace
+from bench.examples import operators
 from docs import gallery
 from headrace.fn import _old_names
 from headrace.fn._declaration import Common, Random
@@ -46,16 +47,10 @@ from a decoder. The pictures show the examples' results. `python -m docs.referen
 """
 
 
-def operators(family: ModuleType = headrace.fn) -> Iterator[Any]:
-    for name in family.__all__:
-        member = getattr(family, name)
-        yield from operators(member) if isinstance(member, ModuleType) else [member]
-
-
-def families() -> dict[str, list[Any]]:
+def families(functions: Iterable[Any]) -> dict[str, list[Any]]:
     titles = {module: title for title, modules in _FAMILIES.items() for module in modules.split()}
     found: dict[str, list[Any]] = {title: [] for title in _FAMILIES}
-    for function in sorted(set(operators()), key=lambda function: function.kind):
+    for function in sorted(set(functions), key=lambda function: function.kind):
         found.setdefault(titles.get(function.__module__.split(".")[2], "Others"), []).append(function)
     return found
 
@@ -95,15 +90,15 @@ def _shared(function: Any) -> dict[str, list[str]]:
     return dict(group for one in keywords for group in _groups(typing.get_args(one.annotation)[0]))
 
 
-def _once(text: str, function: Any) -> str:
+def _once(text: str, function: Any, among: list[Any]) -> str:
     """A long text stands under just one of the operators that have it: that with the shortest name."""
-    home = min((len(one.kind), one.kind) for one in operators() if text in _shared(one))[1]
+    home = min((len(one.kind), one.kind) for one in among if text in _shared(one))[1]
     if "\n" not in text or home == function.kind or not (names := _shared(function)[text]):
         return text
     return f"For {', '.join(f'`{name}`' for name in names)}, see {_link(home)}."
 
 
-def _section(function: Any) -> str:
+def _section(function: Any, among: list[Any]) -> str:
     parameters = inspect.signature(function).parameters
     text, _, example = inspect.getdoc(function).partition(">>> ")
     inputs = [str(one.replace(annotation=one.empty)) for one in parameters.values() if one.kind <= one.VAR_POSITIONAL]
@@ -120,7 +115,7 @@ def _section(function: Any) -> str:
         f"### {function.kind}",
         f"`fn.{function.kind}({', '.join(inputs)})`, `ops.{family}{operator_class(function, '').__name__}`",
         text.strip(),
-        *(_once(shared, function) for shared in _shared(function)),
+        *(_once(shared, function, among) for shared in _shared(function)),
         "\n".join(["| Argument | Type | Default |", "|---|---|---|", *rows]),
         f"```python\n{example}\n```".replace("\n    ", "\n"),  # Further lines were indented past the prompt.
     ]
@@ -135,17 +130,18 @@ def _link(heading: str) -> str:
     return f"[{heading}](#{anchor(heading)})"
 
 
-def _family(title: str, functions: list[Any]) -> str:
+def _family(title: str, functions: list[Any], among: list[Any]) -> str:
     shown = [f"![The input, and each example's result](pictures/{picture(title).name})"] * picture(title).exists()
-    return "\n\n".join([f"## {title}", *shown, *map(_section, functions)])
+    return "\n\n".join([f"## {title}", *shown, *(_section(function, among) for function in functions)])
 
 
-def page() -> str:
-    rows = (f"| {_link(title)} | {', '.join(_link(one.kind) for one in own)} |" for title, own in families().items())
+def page(functions: list[Any]) -> str:
+    grouped = families(functions)
+    rows = (f"| {_link(title)} | {', '.join(_link(one.kind) for one in own)} |" for title, own in grouped.items())
     index = "\n".join(
         ["| Family | Operators |", "|---|---|", *rows, "| Also | [math](#math), [old names](#old-names) |"]
     )
-    sections = [_family(title, own) for title, own in families().items()]
+    sections = [_family(title, own, functions) for title, own in grouped.items()]
     maths = [name for name, one in vars(headrace.math).items() if getattr(one, "__module__", "") == "headrace.math"]
     listed = ", ".join(f"`{name}`" for name in sorted(maths) if not name.startswith("_"))
     old = [f"| `ops.{name}` | `fn.{path}({_call(extra)})` |" for name, (path, extra) in _old_names.OPERATORS.items()]
@@ -157,11 +153,11 @@ def page() -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = gallery.write_data(Path(scratch))
-        for title, functions in families().items():
+        for title, functions in families(operators()).items():
             picture(title).unlink(missing_ok=True)
             if sheet := gallery.sheet(functions, folder):
                 sheet.save(picture(title), quality=72, optimize=True)
-    PAGE.write_text(page())
+    PAGE.write_text(page(list(operators())))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The cases of `bench.operators`: each module here has `CASES`, by name, written with a `Kit`.
 
 A name starts with its operator's, and has "random" in it if the values cannot be compared. For an operator that DALI
-lacks, a module's `PEERS` has torchvision's way, as a function of an NCHW batch.
+lacks, a module's `PEERS` has torchvision's way, as a function of an NCHW batch. An operator needs a case here
+only for a better setting or peer than its docstring's example gives.
 """
 
 import importlib
