@@ -1,4 +1,4 @@
-"""Every operator, and the example that ends its docstring. The reference, the tests and the benchmarks all run those."""
+"""Every operator, and the example that ends its docstring. The reference, the tests and the benchmarks run those."""
 
 from collections.abc import Callable, Collection, Iterator
 from types import ModuleType

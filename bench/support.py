@@ -91,12 +91,12 @@ def save(name: str, results: dict[str, Any]) -> None:
     wanted = ("torch", "triton", "numba", "numpy", "pillow", "nvidia-dali", "nvidia-nvimgcodec")
     info = Path("/proc/cpuinfo")
     models = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True, cwd=folder)
+    commit = subprocess.run("git describe --always --dirty", shell=True, capture_output=True, text=True, cwd=folder)
     context = {
         "cpu": models[0].partition(": ")[2] if models else platform.processor(),
         "cores": os.cpu_count(),
         "gpu": torch.cuda.get_device_name() if ON_GPU else None,
-        "commit": commit.stdout.strip(),
+        "commit": commit.stdout.strip(),  # empty where there is no git
         "versions": {one.name: one.version for one in metadata.distributions() if one.name.lower().startswith(wanted)},
     }
     (path := folder / f"{name}.json").write_text(json.dumps(context | results, indent=2))

@@ -1,6 +1,5 @@
 """Draws the README's chart from the table of whole pipelines in `performance.md`: `python -m docs.chart`."""
 
-import math
 import re
 from html import escape
 from pathlib import Path
@@ -9,7 +8,7 @@ SOURCE = Path(__file__).with_name("performance.md")
 CHART = SOURCE.parent / "pictures" / "ratios.svg"
 # Middle tones, with no background, so that the chart reads on light and dark pages.
 _INK, _COLOURS = "#768390", ("#e08a1e", "#2aa889", "#3b82f6", "#b56ad8")
-_WIDTH, _LEFT, _TOP, _FLOOR = 840, 36, 60, 230
+_WIDTH, _LEFT, _RIGHT, _TOP, _BAR = 510, 92, 400, 38, 5  # so that it fits beside the README's picture
 Ratios = dict[str, dict[str, list[float]]]
 
 
@@ -27,8 +26,8 @@ def ratios(page: str) -> Ratios:
     raise ValueError("there is no table of Recipe, Epoch and Ratio under '## Whole pipelines'")
 
 
-def _text(x: float, y: float, words: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(words)}</text>'
+def _text(x: float, y: float, words: str, anchor: str = "start", colour: str = _INK) -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(words)}</text>'
 
 
 def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
@@ -38,23 +37,26 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 def chart(table: Ratios) -> str:
     epochs = list(dict.fromkeys(epoch for own in table.values() for epoch in own))
     colours = {epoch: _COLOURS[place % len(_COLOURS)] for place, epoch in enumerate(epochs)}
-    most = math.ceil(max(max(numbers) for own in table.values() for numbers in own.values()))
-    unit, pitch = (_FLOOR - _TOP) / most, (_WIDTH - _LEFT) / len(table)
-    bar = min(0.85 * pitch / len(epochs), 48)
-    parts = [_text(0, 16, "Speed on the CPU, as a multiple of the faster peer's. Thin lines are ranges.", "start")]
+    unit = (_RIGHT - _LEFT) / max(max(numbers) for own in table.values() for numbers in own.values())
+    pitch, column = _BAR * (len(epochs) + 1), (_WIDTH - _RIGHT) / len(epochs)
+    floor = _TOP + pitch * len(table)
+    parts = [
+        _text(_WIDTH / 2, 12, "Speed on the CPU, over the faster of DALI and torchvision. Lines are ranges.", "middle")
+    ]
     for place, epoch in enumerate(epochs):
-        parts += [_box(130 * place, 26, 12, 12, colours[epoch]), _text(130 * place + 17, 37, f"{epoch} epoch", "start")]
-    parts += [_box(_LEFT, _FLOOR - unit, _WIDTH - _LEFT, 1, _INK), _text(0, _FLOOR - unit + 4, "peer", "start")]
-    for group, (recipe, own) in enumerate(table.items()):
-        centre = _LEFT + (group + 0.5) * pitch
-        parts.append(_text(centre, _FLOOR + 18, recipe))
-        for place, (epoch, numbers) in enumerate(own.items()):
-            x, height, top = centre + (place - (len(own) - 1) / 2) * bar, numbers[0] * unit, max(numbers) * unit
-            parts.append(_box(x - bar / 2 + 1, _FLOOR - height, bar - 2, height, colours[epoch]))
-            parts.append(_box(x - 0.75, _FLOOR - top, 1.5, top - min(numbers) * unit, _INK))
-            parts.append(_text(x, _FLOOR - top - 4, f"{numbers[0]:.1f}x"))
-    size = f'width="{_WIDTH}" viewBox="0 0 {_WIDTH} {_FLOOR + 26}"'
-    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="{_INK}">'
+        left = _LEFT + 120 * place
+        parts += [_box(left, 21, 10, 10, colours[epoch]), _text(left + 14, 30, f"{epoch} epoch")]
+    for row, (recipe, own) in enumerate(table.items()):
+        top = _TOP + row * pitch
+        parts.append(_text(_LEFT - 6, baseline := top + pitch / 2 + 2, recipe, "end"))
+        for epoch, numbers in own.items():
+            y, end = top + _BAR * epochs.index(epoch), _RIGHT + column * (epochs.index(epoch) + 1)
+            parts.append(_box(_LEFT, y, numbers[0] * unit, _BAR, colours[epoch]))
+            parts.append(_box(_LEFT + min(numbers) * unit, y + 2, (max(numbers) - min(numbers)) * unit, 1, _INK))
+            parts.append(_text(end - 2, baseline, f"{numbers[0]:.1f}x", "end", colours[epoch]))
+    parts += [_box(_LEFT + unit, _TOP - 2, 1, floor - _TOP, _INK), _text(_LEFT + unit, floor + 8, "peer", "middle")]
+    size = f'width="{_WIDTH}" viewBox="0 0 {_WIDTH} {floor + 12}"'
+    start = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([start, *parts, "</svg>\n"])
 
 
