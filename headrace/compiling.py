@@ -16,10 +16,8 @@ from numba.core import caching, cgutils, codegen, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from headrace.errors import HeadraceError
-
 if numba.config.DISABLE_JIT:
-    raise HeadraceError("headrace's loops work on raw memory and cannot run as Python: unset NUMBA_DISABLE_JIT")
+    raise RuntimeError("headrace's loops work on raw memory and cannot run as Python: unset NUMBA_DISABLE_JIT")
 if hasattr(os, "register_at_fork"):  # A child forked while another thread compiles would wait for this lock for ever.
     _lock = global_compiler_lock._lock
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
