@@ -283,3 +283,28 @@ def test_a_source_that_cannot_go_back_is_refused_unless_a_reader_has_the_data(pa
     with pytest.warns(UserWarning, match="will not be exact. external_source"):
         second.load_state_dict(saved(first))
     assert labels(second) == list(range(16, 23))
+
+
+@pytest.mark.parametrize("policy", [FILL, DROP, PARTIAL])
+@pytest.mark.parametrize("kind", ["rotating shards", "sampler", "size"])
+def test_set_epoch_takes_a_reader_that_streams_on_to_where_whole_epochs_leave_it(path, tmp_path, policy, kind):
+    class Growing:
+        def set_epoch(self, epoch):
+            self.length = 7 + 2 * epoch
+
+        def __iter__(self):
+            return iter(range(self.length))
+
+    def pipe(shard):
+        lead = {"sampler": Growing() if kind == "sampler" else None, "shard_id": shard, "num_shards": 3}
+        return build(
+            lambda fn, _: (fn.readers.caffe(path=path, name="Reader", **lead)[1], fn.readers.caffe(path=other)[1]),
+            batch_size=1 if policy is PARTIAL else 3,
+        )
+
+    other, length = write_numbered(tmp_path, 19), {"size": 11} if kind == "size" else {}
+    straight, jumping = (over([pipe(0), pipe(2)], policy, **length) for _ in range(2))
+    epochs = [taken(straight) for _ in range(6)]
+    for epoch in (5, 1, 3):
+        jumping.set_epoch(epoch)
+        assert taken(jumping) == epochs[epoch]

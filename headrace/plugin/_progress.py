@@ -141,10 +141,13 @@ class Progress:
         else:
             self.align()  # Something else may have run the pipelines.
 
+    def _drops_a_batch(self) -> bool:
+        """Whether each epoch ends with a batch of the stream that is made and not given."""
+        return not self.orders and (self.steps() or 0) * self.batch_size * len(self.pipes) < self.size
+
     def _next_epoch(self) -> None:
         mark, was_spent = self.mark, self._is_spent()
-        taken = mark.step * self.batch_size * len(self.pipes)
-        if not self.orders and taken < self.size and mark.step == self.steps():
+        if self._drops_a_batch() and mark.step == self.steps():
             for pipe in self.pipes:
                 with contextlib.suppress(StopIteration):  # The source's last batch, which DROP leaves out.
                     pipe.run()
@@ -169,13 +172,31 @@ class Progress:
         for order in [reader.order for scheduler in schedulers for reader in scheduler.readers.values()]:
             order.restore(order.seed, None)
         self.go_to(epoch)
-        for scheduler in schedulers:
-            count = epoch * self._steps(epoch) * self.batch_size if self._steps else scheduler.cursor.count
+        for scheduler, epochs in zip(schedulers, self._epochs):
+            streams = not all(epochs.leads(reader.order) for reader in scheduler.readers.values())
+            count = self._count_before(epoch, epochs.lead, streams) if self._steps else scheduler.cursor.count
             scheduler.restart(scheduler.cursor._replace(count=count))
             if scheduler.can_rewind:
                 scheduler.seek_sources([(epoch, 0)] * len(scheduler.feeds))
             elif was_begun:
                 scheduler.reset_sources()
+
+    def _count_before(self, epoch: int, lead: RecordOrder | None, streams: bool) -> int:
+        """The samples that a pipeline makes in so many whole epochs.
+
+        Beside a `lead`, only a reader that `streams` on goes by it. Without one, a sampler is not run for each epoch.
+        """
+        if not (lead and streams):
+            return epoch * (self._steps(epoch) + self._drops_a_batch()) * self.batch_size
+
+        def made(past: int) -> int:
+            steps, size = self._steps(past), lead.shard_size(past)
+            # Past its shard's end, a pipeline still makes one sample a step.
+            return size + steps - -(-size // self.batch_size) if self._is_partial else steps * self.batch_size
+
+        period = epoch + 1 if lead.draws else lead.sharding.num_shards
+        rounds, rest = divmod(epoch, period)
+        return (rounds and rounds * sum(map(made, range(period)))) + sum(map(made, range(rest)))
 
 
 class Sampler:
