@@ -54,8 +54,8 @@ class Keeper:
     def state(self) -> State:
         scheduler, within = self.scheduler, self.is_within_epoch()
         readers = [self._reader_state(*entry, within) for entry in scheduler.readers.items()]
-        sources = list(map(list, scheduler.feed_places))
-        own = PipelineState(Seed(self.seed), self.batch_size, scheduler.cursor.count, readers, sources)
+        sources, ends = list(map(list, scheduler.feed_places)), scheduler.passed_ends or None
+        own = PipelineState(Seed(self.seed), self.batch_size, scheduler.cursor.count, readers, sources, ends)
         return State(group_rank(), self.mark and replace(self.mark), within, [own])
 
     def _reader_state(self, operator: Operator, reader: Reader, within: bool) -> ReaderState:
@@ -111,8 +111,9 @@ class Keeper:
         scheduler = self.scheduler
         if adopt_seeds:
             scheduler.reseed_sources([source_seed(saved.seed, place) for place in range(len(scheduler.feeds))])
+        places = [(first, second) for first, second in saved.sources]
         # Beside a reader's data, a source that cannot go back is no reason to lose the run.
-        scheduler.seek_sources([(first, second) for first, second in saved.sources], lenient=bool(scheduler.readers))
+        scheduler.seek_sources(places, saved.passed_ends or 0, lenient=bool(scheduler.readers))
         scheduler.restart(scheduler.cursor._replace(count=saved.count))
         if adopt_seeds:
             graph, self.seed = scheduler.graph, saved.seed

@@ -82,6 +82,7 @@ class Scheduler:
         self._jobs: deque[Job] = deque()
         self._kept: deque[Intake] = deque()  # taken from the sources, and in no job
         self._begun: tuple[FeedPlaces, dict[Operator, Any]] | None = None  # an intake that an interrupt cut short
+        self._ends_to_pass = 0  # of the sources, that the run of a loaded state had passed already
         self._handed: Intake | None = None  # that of the batch before the cursor, for `take_back`
         self._process: int | None = None
 
@@ -179,6 +180,10 @@ class Scheduler:
         fed = {operator: batches for operator, batches in taken.items() if isinstance(batches, list)}
         errors = [error for operator, error in taken.items() if operator not in fed]
         intake, self._begun = Intake(places, fed, gravest(errors) if errors else None, ledger), None
+        if self._ends_to_pass and intake.is_end:
+            self._ends_to_pass -= 1
+            self._start_sources_over()
+            return self._take(urgent)
         return intake
 
     def _submit(self, cursor: Cursor, intake: Intake) -> Job:
@@ -223,11 +228,20 @@ class Scheduler:
             return intakes[0].places
         return self._begun[0] if self._begun else [feed.place for feed in self.feeds.values()]
 
-    def seek_sources(self, places: FeedPlaces, lenient: bool = False) -> None:
+    @property
+    def passed_ends(self) -> int:
+        """The ends of the sources that the user will not meet: a reset came when they were only prefetched."""
+        pairs = zip(self.feeds.values(), self.feed_places)
+        ahead = [feed.place[0] - epoch for feed, (epoch, _) in pairs if feed.can_rewind]
+        return self._ends_to_pass + max(ahead, default=0)
+
+    def seek_sources(self, places: FeedPlaces, passed_ends: int = 0, lenient: bool = False) -> None:
         """Not every source can go back, so one that is past its place by a prefetch alone is left where it is."""
         self.restart(self.cursor)
-        while self._kept and self.feed_places != places:
+        self._ends_to_pass = 0
+        while self._kept and (self.feed_places, self.passed_ends) != (places, passed_ends):
             self._kept.popleft()
+        self._ends_to_pass = 0 if self._kept else passed_ends
         if self.feed_places == places:
             return
         self._begun = None
@@ -248,6 +262,7 @@ class Scheduler:
     def _drop_intakes(self) -> None:
         self.restart(self.cursor)
         self._kept.clear()
+        self._ends_to_pass = 0
 
     @property
     def can_rewind(self) -> bool:
@@ -263,6 +278,9 @@ class Scheduler:
             self._kept.pop()
         else:
             return
+        self._start_sources_over()
+
+    def _start_sources_over(self) -> None:
         self._begun = None
         for feed in self.feeds.values():
             feed.new_epoch()

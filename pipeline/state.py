@@ -52,6 +52,7 @@ class PipelineState:
     count: int
     readers: list[ReaderState]
     sources: list[list[int]]
+    passed_ends: int | None
 
 
 @dataclass(frozen=True)

@@ -308,3 +308,19 @@ def test_set_epoch_takes_a_reader_that_streams_on_to_where_whole_epochs_leave_it
     for epoch in (5, 1, 3):
         jumping.set_epoch(epoch)
         assert taken(jumping) == epochs[epoch]
+
+
+@pytest.mark.parametrize("used", [0, 1, 2])
+@pytest.mark.parametrize(("epochs", "steps"), [(0, 2), (0, 3), (1, 0), (1, 1), (2, 0), (2, 1)])
+def test_a_source_a_little_longer_than_size_resumes_exactly(epochs, steps, used):
+    """Its end is prefetched when the epoch is reset, so the iterator never meets it."""
+    graph = lambda fn, _: (fn.external_source(list(np.arange(4)[:, None]), cycle="raise"), fn.random.uniform())
+    first, second = (over(build(graph, batch_size=1, prefetch_queue_depth=3), size=3) for _ in range(2))
+    for loader, count in ((first, epochs), (second, used)):
+        for _ in range(count):
+            taken(loader)
+        loader.reset()
+    taken(one_pass := iter(first), steps)
+    second.load_state_dict(state := saved(first))
+    assert saved(second) == state
+    assert [taken(second) for _ in range(4)] == [taken(one_pass), *(taken(first) for _ in range(3))]
