@@ -76,7 +76,7 @@ class Scheduler:
         is_free = not (feeds or skipper or self.device or any(one.source.is_users for one in readers))
         self._grouper = Grouper(planner) if is_free else None
         self._read_ahead = ReadAhead(readers, batch_size)
-        self._has_draws = any(reader.order.draws for reader in readers.values())
+        self.has_draws = any(reader.order.draws for reader in readers.values())
         self._batch_bytes = 0
         self._given: float | None = None  # when the user last got a batch
         self._jobs: deque[Job] = deque()
@@ -151,11 +151,16 @@ class Scheduler:
                     return
                 kept.append(intake)
             cursor = jobs[-1].following if jobs else self.cursor
-            if self._has_draws and jobs and cursor.lead and not cursor.position:
+            if self.has_draws and jobs and cursor.lead and not cursor.position:
                 return  # A sampler is not asked before its epoch, since the user may change it until then.
             job = self._submit(cursor, kept[0])
             del kept[0]
             jobs.append(job)
+
+    def prefetch_sources(self) -> None:
+        """Go only as far as `prefetch` does before a sampler's epoch: far enough to see whether the sources end."""
+        if not (self._jobs or self._kept) and (intake := self._take(urgent=False)):
+            self._kept.append(intake)
 
     def _take(self, urgent: bool) -> Intake | None:
         """None if a source is waiting for `feed_input`."""

@@ -324,3 +324,16 @@ def test_a_source_a_little_longer_than_size_resumes_exactly(epochs, steps, used)
     second.load_state_dict(state := saved(first))
     assert saved(second) == state
     assert [taken(second) for _ in range(4)] == [taken(one_pass), *(taken(first) for _ in range(3))]
+
+
+@pytest.mark.parametrize("auto_reset", [False, True])
+def test_a_sampler_may_be_changed_after_loading_a_state_from_between_epochs(path, auto_reset):
+    def loader(sampler):
+        source = lambda fn: fn.external_source(list(np.zeros((2, 3))), cycle="raise")
+        graph = lambda fn, _: (fn.readers.caffe(path=path, name="Reader", sampler=sampler)[1], source(fn))
+        return over(build(graph, batch_size=3), reader_name="Reader", auto_reset=auto_reset)
+
+    taken(first := loader(range(6)))
+    (second := loader(sampler := list(range(6)))).load_state_dict(saved(first))
+    sampler[:] = range(10, 16)
+    assert labels(second) == sampler

@@ -125,9 +125,13 @@ class Progress:
                 scheduler_of(pipe).restart(wanted)
 
     def prefetch(self) -> None:
-        if not (self.orders and self.steps() == 0):
-            for pipe in self.pipes:
-                scheduler_of(pipe).prefetch()
+        """After a state from between two epochs, the user may still change a sampler, so that is not asked yet."""
+        is_between = self.just_loaded and self.orders and (not self.mark.step or self._is_spent())
+        for scheduler in map(scheduler_of, self.pipes):
+            if is_between and scheduler.has_draws:
+                scheduler.prefetch_sources()
+            elif not (self.orders and self.steps() == 0):
+                scheduler.prefetch()
 
     def go_to(self, epoch: int, step: int = 0, ended: bool = False, loaded: bool = False) -> None:
         self.mark.epoch, self.mark.step, self.mark.ended, self.just_loaded = epoch, step, ended, loaded
