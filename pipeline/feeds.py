@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, FunctionError
 from headrace.pipeline.arguments import checked
 from headrace.pipeline.devices import Device
 from headrace.pipeline.graph import Operator
-from headrace.pipeline.interrupts import INTERRUPTS
+from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
 from headrace.pipeline.parallel import ParallelPuller
 from headrace.pipeline.pulling import Expected, ExternalSource, Place, Puller, SourceFault, is_callback
 from headrace.pipeline.serving import Unfit, WorkerFault
@@ -119,6 +119,8 @@ class Feed:
         except INTERRUPTS:
             self._unchecked = batches
             raise
+        except WorkerDied as fault:
+            raise self._operator.error(WorkerDied, fault) from None
         except (SourceFault, WorkerFault) as fault:
             kind = ArgumentError if isinstance(fault, SourceFault) else FunctionError
             raise self._operator.error(kind, fault) from None

@@ -16,7 +16,7 @@ from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
 from headrace.pipeline.feeds import ExternalSource, Feed
 from headrace.pipeline.graph import DataNode, Graph, Operator, as_node
-from headrace.pipeline.interrupts import INTERRUPTS
+from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
 from headrace.pipeline.output_checks import OutputChecks
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.resuming import Keeper
@@ -210,7 +210,7 @@ class Pipeline:
             batches = scheduler.next()
             self._output_checks.check(batches)
             return tuple([kind(batch) for kind, batch in zip(self._output_kinds, batches)])
-        except INTERRUPTS:
+        except (*INTERRUPTS, WorkerDied):
             scheduler.take_back(cursor)
             raise
 

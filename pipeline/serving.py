@@ -28,7 +28,7 @@ from headrace.types import Array, DALIDataType
 
 
 class WorkerFault(Exception):
-    """A worker died, or raised an exception that cannot be sent."""
+    """A worker raised an exception that cannot be sent."""
 
 
 class Unfit(Exception):

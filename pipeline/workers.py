@@ -13,8 +13,8 @@ from typing import Any
 
 import cloudpickle
 
-from headrace.pipeline.interrupts import INTERRUPTS
-from headrace.pipeline.serving import Reply, Setup, Slot, Task, Unfit, WorkerFault, serve
+from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
+from headrace.pipeline.serving import Reply, Setup, Slot, Task, Unfit, serve
 
 # multiprocessing's own spawn would run the user's script again, and leave a tracker process behind.
 _SPAWNED = """
@@ -135,11 +135,11 @@ class Pool:
 
     def _check(self) -> None:
         if not self._workers:
-            raise WorkerFault(self._fault)
+            raise WorkerDied(self._fault)
 
     def _fail(self, dead: _Worker) -> None:
         status = dead.status(5)
         how = f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"
         self._fault = f"its worker process {dead.process.pid} {how}" + ", perhaps for lack of memory" * (status == -9)
         self.close()
-        raise WorkerFault(self._fault)
+        raise WorkerDied(self._fault)

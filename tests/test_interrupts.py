@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from headrace.errors import FunctionError
 from tests.numbered import FILL, over, saved, taken, write_numbered
 from tests.support import ROOT, build, labels_of
 
@@ -97,3 +98,20 @@ def test_a_batch_that_was_fed_is_not_lost():
             one.feed_input("x", np.int32([number]))
     for got, wanted in at_every_point(pipe.run, twin.run, lambda: None):
         assert labels_of(got) == labels_of(wanted)
+
+
+def test_a_state_saved_after_a_worker_died_resumes_with_the_lost_batch(path):
+    def loader(last):
+        def sample(info):
+            return os._exit(3) if info.iteration == last else np.int32(info.idx_in_epoch)
+
+        graph = lambda fn, _: (fn.readers.caffe(path=path, name="Reader")[1], fn.external_source(sample, parallel=True))
+        return over([pipeline(path, "batches"), build(graph, batch_size=2)], size=40)
+
+    dying, resumed, whole = map(loader, (3, None, None))
+    before = taken(dying, 3)
+    for _ in range(2):
+        with pytest.raises(FunctionError, match="exited with status 3"):
+            next(dying)
+    resumed.load_state_dict(saved(dying))
+    assert before + taken(resumed) == taken(whole)

@@ -112,7 +112,8 @@ def _own_state(progress: Progress, keepers: list[Keeper], states: list[State]) -
     if len(suitable) > 1:  # Ranks may share a shard, or have no readers.
         suitable = [state for state in suitable if state.rank and state.rank == group_rank()] or suitable
     if any(state != suitable[0] for state in suitable):
-        raise ArgumentError("several of the states have this rank's shard, and none has its rank; give it just its own")
+        cure = "give it just its own, since other ranks can share only an epoch that a reader's num_shards divides"
+        raise ArgumentError(f"several of the states have this rank's shard, and none has its rank; {cure}")
     return suitable[0] if suitable else None
 
 

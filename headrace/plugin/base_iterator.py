@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.interrupts import INTERRUPTS
+from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
 from headrace.pipeline.pipeline import keeper_of, scheduler_of
 from headrace.pipeline.scheduler import gravest
 from headrace.pipeline.sources import ReaderSource
@@ -173,7 +173,7 @@ class BaseIterator:
                 if self._auto_reset:
                     self.reset()
                 raise
-            except INTERRUPTS:
+            except (*INTERRUPTS, WorkerDied):
                 progress.take_back(step, cursors)
                 raise
 
