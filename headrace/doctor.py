@@ -84,7 +84,7 @@ def _decoder_findings(has_gpu: bool, driver: int) -> Iterator[Finding]:
         state = f"{_version(f'nvidia-nvimgcodec-cu{library.cuda}')}, for CUDA {library.cuda}"
         yield Finding("nvImageCodec", state, remedy * (library.cuda > cuda), is_fault=has_gpu)
     else:
-        yield Finding("nvImageCodec", "not usable, so Pillow takes its part, slowly", remedy, is_fault=False)
+        yield Finding("nvImageCodec", "not usable, so the CPU decodes", remedy, is_fault=False)
     version = _version("nvidia-nvjpeg-cu12" if cuda == _OLDEST_CUDA else "nvidia-nvjpeg")
     yield Finding("nvJPEG", version or "not installed", remedy * (not version), is_fault=has_gpu)
     lacking = [name for name in ("jpg", "zlib", "webp", "libtiff", "jpg_2000") if not PIL.features.check(name)]

@@ -124,16 +124,18 @@ class CaffeDataset(LmdbDataset):
         return Samples(floats, bounds[:-1], shapes, "CHW")
 
 
+def record_key(index: int, name: str) -> bytes:
+    """As Caffe makes it. Past eight digits its keys would fall out of order, so those get a prefix."""
+    return (b"%08d_%s" if index < 10**8 else b"z%016d_%s") % (index, os.fsencode(name)[-200:])
+
+
 def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]], as_file: bool = False) -> None:
-    """Write a new database from each picture's name, encoded bytes and label. Keys are as Caffe makes them."""
+    """Write a new database from each picture's name, encoded bytes and label."""
     import lmdb
 
     message = message_class()
     records = (
-        (
-            b"%08d_%s" % (index, os.fsencode(name)[-200:]),
-            message(data=picture, label=label, encoded=True).SerializeToString(),
-        )
+        (record_key(index, name), message(data=picture, label=label, encoded=True).SerializeToString())
         for index, (name, picture, label) in enumerate(pictures)
     )
     try:
@@ -141,5 +143,7 @@ def write_encoded(path: PathLike, pictures: Iterable[tuple[str, bytes, int]], as
             while group := list(islice(records, 256)):  # A transaction stays in memory until it is committed.
                 with database.begin(write=True) as transaction:
                     transaction.cursor().putmulti(group, append=True)
+                if 2 * (used := database.info()["last_pgno"] * database.stat()["psize"]) > database.info()["map_size"]:
+                    database.set_mapsize(4 * used)
     except lmdb.Error as error:
         raise DataError(f"the LMDB database {path} cannot be written: {error}") from error

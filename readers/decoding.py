@@ -1,8 +1,9 @@
 """The pixels of just those regions of a batch's pictures that are needed, each by the decoder that suits it."""
 
+import contextlib
 import enum
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -127,7 +128,8 @@ class Regions:
         is_jpeg = pictures.headers[samples, FORM] != jpeg_header.NOT_JPEG
         counts = Counter(self._jpegs(samples[is_jpeg], surface, places, loops) if is_jpeg.any() else {})
         if pictures.pngs is not None and len(pngs := samples[pictures.pngs[samples, png_header.DEPTH] > 0]):
-            self._pngs(pngs, pictures.pngs[pngs], surface, places)
+            with self._targets(pngs, surface, places) as targets:
+                self._pngs(pngs, pictures.pngs[pngs], targets)
             counts["libdeflate"] = len(pngs)
         for sample in filter(pictures.others.__contains__, samples[~is_jpeg].tolist()):
             form, found = pictures.others[sample]
@@ -140,49 +142,61 @@ class Regions:
             counts[found.decoder] += 1
         return counts
 
-    def _pngs(self, samples: Array, headers: Array, surface: Surface, places: Array) -> None:
+    @contextlib.contextmanager
+    def _targets(self, samples: Array, surface: Surface, places: Array) -> Iterator[Array]:
+        """For each of the batch's samples, the address at which the host writes it if it is among these."""
+        if self._route in _ON_CPU:
+            yield surface.address + places
+            return
+        bounds = bounds_of(self.sizes[samples] * self._pictures.dtype.itemsize)
+        staged, targets = np.empty(bounds[-1], np.uint8), np.zeros_like(places)
+        targets[samples] = staged.ctypes.data + bounds[:-1]
+        yield targets
+        for first, last in pairwise([0, *(np.flatnonzero(np.diff(samples) > 1) + 1).tolist(), len(samples)]):
+            surface.write(int(places[samples[first]]), staged[bounds[first] : bounds[last]])  # a run of neighbours
+
+    def _pngs(self, samples: Array, headers: Array, targets: Array) -> None:
         pictures, files = self._pictures, self._pictures.files
-        bounds = bounds_of(self.sizes[samples] * pictures.dtype.itemsize)
-        staged = None if self._route in _ON_CPU else np.empty(bounds[-1], np.uint8)
-        targets = surface.address + places[samples] if staged is None else staged.ctypes.data + bounds[:-1]
-        jobs = np.column_stack([files.offsets, files.shapes, self._start, self._end, places, pictures.channels])[
-            samples
-        ]
-        jobs[:, png_decoder.TARGET] = targets
-        if (done := png_decoder.decode(files.data, jobs, headers, pictures.dtype, pictures.as_stored)) < len(samples):
+        jobs = np.column_stack([files.offsets, files.shapes, self._start, self._end, targets, pictures.channels])
+        done = png_decoder.decode(files.data, jobs[samples], headers, pictures.dtype, pictures.as_stored)
+        if done < len(samples):
             damage = "the PNG is damaged: its data is invalid, or fails its checksum"
             raise SampleError(int(samples[done]), damage if headers[done, png_header.HAS_END] else cut_short("PNG"))
-        if staged is not None:  # One copy for each run of neighbours.
-            for first, last in pairwise([0, *(np.flatnonzero(np.diff(samples) > 1) + 1).tolist(), len(samples)]):
-                surface.write(int(places[samples[first]]), staged[bounds[first] : bounds[last]])
 
     def _jpegs(self, samples: Array, surface: Surface, places: Array, loops: Loops) -> Counter[str]:
         pictures, counts, seeker = self._pictures, Counter[str](), self.seeker
-        if seeker and self._route in _ON_CPU and pictures.dtype.itemsize == 1:
-            walkable, layered = seeker.entries.walkable[samples], pictures.headers[samples, jpeg_header.LAYERED] == 1
-            where, left = (
-                (self._windows(seeker, surface.address + places), pictures.channels),
-                [samples[~(walkable | layered)]],
-            )
-            if len(own := samples[walkable]):
-                odd, counts["seek index"] = seeker.decode(own, *where, loops(False), self._route is Route.LIBJPEG9)
-                left.append(odd)
-            if len(own := samples[layered]):
-                left.append(jpeg_progressive.decode(seeker.entries, own, seeker.boxes, *where, loops(True)))
-            total, samples = len(samples), np.concatenate(left)
-            counts["Numba"] = total - len(samples) - counts["seek index"]
-        elif seeker:
-            seeker.vet(samples)
+        if seeker and pictures.dtype.itemsize == 1:
+            # nvJPEG would do a progressive file's Huffman decoding on the host too, after our search for damage.
+            is_ours = pictures.headers[samples, jpeg_header.LAYERED] == 1
+            if self._route in _ON_CPU or not nvimgcodec.is_usable(surface.device_id):
+                is_ours |= seeker.entries.walkable[samples]
+            if len(own := samples[is_ours]):
+                with self._targets(own, surface, places) as targets:
+                    left, counts["seek index"] = self._by_numba(seeker, own, self._windows(seeker, targets), loops)
+                counts["Numba"] = len(own) - len(left) - counts["seek index"]
+                samples = np.concatenate([samples[~is_ours], left])
         return counts + self._by_libraries(samples, surface, places) if len(samples) else counts
+
+    def _by_numba(self, seeker: CropSeeker, samples: Array, windows: Array, loops: Loops) -> tuple[Array, int]:
+        """Returns the samples that are left to a library, and how many had an index."""
+        walkable, channels, left, indexed = seeker.entries.walkable[samples], self._pictures.channels, samples[:0], 0
+        if len(own := samples[walkable]):
+            left, indexed = seeker.decode(own, windows, channels, loops(False), self._route is Route.LIBJPEG9)
+        if len(own := samples[~walkable]):
+            odd = jpeg_progressive.decode(seeker.entries, own, seeker.boxes, windows, channels, loops(True))
+            left = np.concatenate([left, odd])
+        return left, indexed
 
     def _by_libraries(self, samples: Array, surface: Surface, places: Array) -> Counter[str]:
         pictures, files = self._pictures, self._pictures.files
+        if self.seeker:
+            self.seeker.vet(samples)
         jpeg_walk.vet(self.seeker.entries if self.seeker else Entries(files, pictures.headers), samples)
         sources = files.data.ctypes.data + files.offsets
         columns = sources, files.shapes, pictures.stored, self._start, self._end, surface.address + places
         jobs, channels = np.column_stack([column[samples] for column in columns]), pictures.channels[samples]
         done = pictures.headers[samples, FORM] == jpeg_header.COMMON
-        done &= nvimgcodec.is_installed() and pictures.dtype.itemsize == 1
+        done &= pictures.dtype.itemsize == 1 and nvimgcodec.is_usable(surface.device_id)
         for count in set(channels[done].tolist()):  # Where the library fails, Pillow manages or says why.
             alike = done & (channels == count)
             done[alike] = nvimgcodec.decode(jobs[alike], count, surface.device_id, surface.stream)

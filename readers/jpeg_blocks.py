@@ -29,6 +29,7 @@ _SIZE_SHIFT, _RUN_SHIFT, _POWER_SHIFT = 8, 12, 16
 IS_PROGRESSIVE, INVALID, ODD, _DC, STATE_SIZE = 0, 1, 2, 3, 7
 
 _u = np.uint64  # Sets are unsigned, since their arithmetic wraps.
+_i: Any = np.int64
 _ONE = _u(1)
 
 
@@ -55,8 +56,8 @@ class Band(NamedTuple):
 
 
 @inlined
-def _entry(length: int, symbol: Any, is_ac: int, state: Array) -> int:
-    run, size = np.int64(symbol) >> 4, np.int64(symbol) & 15
+def _entry(length: int, symbol: Any, is_ac: int, state: Array) -> Any:
+    run, size = _i(symbol) >> 4, _i(symbol) & 15
     if is_ac and not size and run < 15:
         size = run * state[IS_PROGRESSIVE]
         return length + size | size << _SIZE_SHIFT
@@ -86,9 +87,9 @@ def take_tables(record: Array, at: int, end: int, work: Work) -> bool:
 @apart
 def _long_entry(counts: int, word: Any, state: Any) -> Any:
     """Bits that are no code end the band. The table's class is the byte before its `counts`."""
-    table, symbol, code = pointer(counts - 1, np.uint8), 17, np.int64(word >> _u(48))
+    table, symbol, code = pointer(counts - 1, np.uint8), 17, _i(word >> _u(48))
     for length in range(1, 17):
-        count = np.int64(table[length])
+        count = _i(table[length])
         if code >> 16 - length < count:
             return _u(_entry(length, table[symbol + (code >> 16 - length)], table[0] >> 4, state))
         code, symbol = code - (count << 16 - length), symbol + count
@@ -105,7 +106,7 @@ def _peek(bit: Any) -> Any:
 @inlined
 def _take(bit: Any, count: Any) -> Any:
     """Up to 63 bits, at the top of a word."""
-    last = _u(pointer(np.int64(bit >> _u(3)), np.uint8)[8]) << (bit & _u(7)) >> _u(8)
+    last = _u(pointer(_i(bit >> _u(3)), np.uint8)[8]) << (bit & _u(7)) >> _u(8)
     return (_peek(bit) | last) & ~(~_u(0) >> count)
 
 
@@ -116,7 +117,7 @@ def _symbol(record: int, table: Any, state: Any, top: Any, word: Any) -> tuple[A
     if unlikely(not entry):
         entry = _long_entry(record + table[PLACE], word, state)
     total, size = entry & _u(63), entry >> _u(_SIZE_SHIFT) & _u(15)
-    return entry, total, np.int64(word >> (-total & _u(63)) & (_ONE << size) - _ONE), np.int64(size)
+    return entry, total, _i(word >> (-total & _u(63)) & (_ONE << size) - _ONE), _i(size)
 
 
 @inlined
@@ -127,7 +128,7 @@ def _signed(number: int, size: int) -> int:
 
 @inlined
 def _values_of(work: Work, slot: Any) -> Any:
-    return pointer(address_of(work.values) + 2 * (np.int64(slot) + 63 * (np.int64(slot) & -CHUNK)), np.int16)
+    return pointer(address_of(work.values) + 2 * (_i(slot) + 63 * (_i(slot) & -CHUNK)), np.int16)
 
 
 @inlined
@@ -147,7 +148,7 @@ def _first_values(record: int, table: Any, work: Work, band: Band, block: int, b
         if not entry >> _u(_POWER_SHIFT):
             work.nonzero[block] |= known
             return bit, (1 << size) + number - 1
-        word, step = _peek(bit), step + np.int64(entry >> _u(_RUN_SHIFT) & _u(15))
+        word, step = _peek(bit), step + _i(entry >> _u(_RUN_SHIFT) & _u(15))
         values[(step & 63) * CHUNK] = _signed(number, size) << band.shift
         known, step = known | _u(size > 0) << _u(step & 63), step + 1
         if step > band.last:
@@ -165,7 +166,7 @@ def _pass_dc(record: int, scan: Array, work: Work, band: Band, order: Array, bit
         block, part = _u(item >> 2), _u(item & 3)
         values, numbers, word = _values_of(work, work.slots[block]), scan[_u(2) + _u(2) * part], _peek(bit)
         if band.refines:
-            values[0], bit = values[0] | np.int64(word >> _u(63)) << band.shift, bit + _ONE
+            values[0], bit = values[0] | _i(word >> _u(63)) << band.shift, bit + _ONE
         else:
             _, total, number, size = _symbol(record, _table(work, numbers >> 4), state, word, word)
             state[_u(_DC) + part] += _signed(number, size)
@@ -216,7 +217,7 @@ def _pass_refinement(record: int, table: Any, work: Work, band: Band, order: Arr
         work.nonzero[block], bit = known, bit + passed
         if bit > limit:
             break
-    work.state[ODD] |= np.int64(odd)
+    work.state[ODD] |= _i(odd)
     return bit
 
 
@@ -226,10 +227,10 @@ def pass_interval(record: Array, scan: Array, work: Work, band: Band, order: Arr
     bit, at, table = _u(8 * address_of(work.bits)), address_of(record), _table(work, 4 + (scan[2] & 3))
     limit = bit + _u(8 * size)
     if not band.first:
-        return np.int64(limit - _pass_dc(at, scan, work, band, order, bit, limit))
+        return _i(limit - _pass_dc(at, scan, work, band, order, bit, limit))
     if band.refines:
-        return np.int64(limit - _pass_refinement(at, table, work, band, order, bit, limit))
-    return np.int64(limit - _pass_first(at, table, work, band, order, bit, limit))
+        return _i(limit - _pass_refinement(at, table, work, band, order, bit, limit))
+    return _i(limit - _pass_first(at, table, work, band, order, bit, limit))
 
 
 @apart

@@ -135,7 +135,8 @@ def _pass_scan(record: Array, at: int, frame: Array, scan: Array, restart: int, 
         return -UNKNOWN
     band = Band(0, 63, 0, False)
     if work.state[IS_PROGRESSIVE]:
-        band = Band(np.int64(scan[-3]), np.int64(scan[-2]), np.int64(scan[-1] & 15), scan[-1] > 15)
+        fields = number_at(scan, len(scan) - 3, 3, True)
+        band = Band(fields >> 16, fields >> 8 & 255, fields & 15, fields & 0xF0 != 0)
     if not _can_walk(frame, scan, band, work):
         return -UNKNOWN
     _note_precisions(frame, scan, band, work)

@@ -28,9 +28,9 @@ _creating = threading.Lock()
 _of_this_thread = threading.local()
 
 
-def is_installed() -> bool:
+def is_usable(device_id: int = CPU_ONLY_DEVICE_ID) -> bool:
     with _creating:
-        return api.library() is not None
+        return api.library() is not None and (device_id == CPU_ONLY_DEVICE_ID or _suits_the_driver())
 
 
 def install_command(cuda: int) -> str:
@@ -45,7 +45,7 @@ def _suits_the_driver() -> bool:
     assert library is not None
     if library.cuda > driver:
         cause = f"nvImageCodec was built for CUDA {library.cuda} and the driver supports CUDA {driver}"
-        warnings.warn(f"{cause}, so Pillow decodes, slowly. Run: {install_command(driver)}", stacklevel=1)
+        warnings.warn(f"{cause}, so the CPU decodes. Run: {install_command(driver)}", stacklevel=1)
     return library.cuda <= driver
 
 
@@ -110,8 +110,6 @@ def _addresses(structures: Array) -> Array:
 
 def decode(jobs: Array, channels: int, device_id: int = CPU_ONLY_DEVICE_ID, stream: int = 0) -> Array:
     """Run the jobs, and return which of them succeeded. On a GPU the work is ordered on `stream`."""
-    if device_id != CPU_ONLY_DEVICE_ID and not _suits_the_driver():
-        return np.zeros(len(jobs), bool)
     decoders = vars(_of_this_thread)
     if (decoder := decoders.get(str(device_id))) is None:
         decoder = decoders[str(device_id)] = _Decoder(device_id)

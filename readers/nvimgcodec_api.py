@@ -112,7 +112,7 @@ def library() -> Library | None:
     bare, properties = Library(ctypes.CDLL(str(folder / "libnvimgcodec.so.0"))), PROPERTIES.copy()
     bare.call("GetProperties", properties)
     if (version := divmod(int(properties["version"][0]) // 100, 10)) != VERSION:
-        warnings.warn(f"headrace needs nvImageCodec {VERSION} and found {version}, so Pillow decodes", stacklevel=1)
+        warnings.warn(f"headrace needs nvImageCodec {VERSION} and found {version}, so it is not used", stacklevel=1)
         return None
     instance = np.zeros(1, np.int64)
     bare.call("InstanceCreate", instance, filled(INSTANCE, builtins=1))

@@ -7,6 +7,7 @@ import pytest
 from headrace import types
 from headrace.errors import DataError
 from headrace.readers import datum
+from headrace.readers.caffe import record_key
 from headrace.readers.lmdb_file import LmdbRecords
 from headrace.readers.messages import message_class
 from tests.support import (
@@ -193,3 +194,8 @@ def test_databases_that_caffe_wrote():
     assert labels.as_array().ravel().tolist() == list(shared("data/mnist/t10k-labels-idx1-ubyte").read_bytes()[8:])
     assert read(folder / "raw_lmdb", 2)[0].shape()[0][2] == 3
     assert_like_dali(lambda fn, _: fn.decoders.image(fn.readers.caffe(path=str(folder / "encoded_lmdb"))[0]))
+
+
+def test_written_keys_stay_in_order_past_eight_digits():
+    keys = [record_key(index, "z") for index in (0, 10**8 - 1, 10**8, 10**9 - 1, 10**9)]
+    assert keys == sorted(keys) and keys[0] == b"00000000_z"

@@ -59,7 +59,7 @@ def test_every_form_in_one_batch_equals_pillow(decoder_device, tolerance):
 def test_pillow_alone_gives_the_same(monkeypatch):
     files = assorted()
     wanted = decode(files), decode(files, output_type=types.GRAY)
-    monkeypatch.setattr(nvimgcodec, "is_installed", lambda: False)
+    monkeypatch.setattr(nvimgcodec, "is_usable", lambda _: False)
     assert_close(decode(files), wanted[0])
     assert_close(decode(files, output_type=types.GRAY), wanted[1])
 

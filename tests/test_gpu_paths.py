@@ -8,7 +8,7 @@ import pytest
 
 from headrace import doctor, types
 from headrace.readers import nvimgcodec, nvimgcodec_api
-from tests.support import INTERPRETED, assert_close, picture, run
+from tests.support import INTERPRETED, as_bytes, assert_close, build, encode, picture, pillow, run, samples
 
 
 @pytest.mark.gpu
@@ -27,15 +27,24 @@ def test_rows_that_do_not_follow_one_another_are_interleaved():
     assert_close(got, [frames.repeat(2, 1).repeat(2, 2).swapaxes(0, 1)])
 
 
-def test_a_driver_too_old_for_nvimgcodec_leaves_the_pictures_to_pillow(monkeypatch):
-    if not (nvimgcodec.is_installed() and nvimgcodec_api.library().cuda == 13):
+def test_a_driver_too_old_for_nvimgcodec_is_named_with_its_remedy(monkeypatch):
+    if not (nvimgcodec.is_usable() and nvimgcodec_api.library().cuda == 13):
         pytest.skip("it needs nvImageCodec for CUDA 13")
     monkeypatch.setattr(nvimgcodec_api, "driver_version", lambda: 12080)
     monkeypatch.setattr(nvimgcodec, "_suits_the_driver", nvimgcodec._suits_the_driver.__wrapped__)
     with pytest.warns(UserWarning, match="--force-reinstall 'nvidia-nvimgcodec-cu12"):
-        assert nvimgcodec.decode(np.zeros((2, 9), np.int64), 3, device_id=0).tolist() == [False, False]
+        assert not nvimgcodec.is_usable(device_id=0)
     for driver, is_wrong in [(12080, True), (13000, False)]:
         assert ("cu12" in next(doctor._decoder_findings(True, driver)).remedy) == is_wrong
+
+
+@pytest.mark.gpu
+def test_without_nvjpeg_the_cpus_decoder_takes_its_place(monkeypatch, jpegs):
+    monkeypatch.setattr(nvimgcodec, "is_usable", lambda _: False)
+    files = [jpegs[0], encode(picture(9, 8), "BMP"), encode(picture(30, 20), progressive=True), jpegs[1]]
+    pipe = build(lambda fn, _, x: fn.decoders.image(x, device="mixed", decoder="nvimgcodec"), as_bytes(files))
+    assert_close(samples(pipe.run()[0]), list(map(pillow, files)))
+    assert pipe.stats().decoded == {"Numba": 0.75, "Pillow": 0.25}
 
 
 @pytest.fixture

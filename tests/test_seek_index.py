@@ -301,7 +301,7 @@ def test_the_damaged_reference_files():
 
 def test_mutations_stay_in_bounds():
     report = python("-m", "tests.fuzz_jpeg", 6000, NUMBA_BOUNDSCHECK="1").stdout
-    for outcome in ("not seekable", "verdict 1, own points, then 1", "forged points, then 4", "verdict 5"):
+    for outcome in ("progressive, sound", "verdict 1, own points, then 1", "forged points, then 4", "verdict 5"):
         assert outcome in report
     assert not re.search("verdict 1, own points, then [^1]", report)
 

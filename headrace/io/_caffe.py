@@ -23,6 +23,7 @@ from headrace.pipeline.window import Window
 from headrace.readers import prototxt as layers
 from headrace.readers.caffe import CaffeDataset
 from headrace.readers.decoding import Pictures
+from headrace.readers.pixel_limit import instead_of_pillows
 
 
 class CaffeDataIter(DataIter):
@@ -93,7 +94,8 @@ def _first_picture(dataset: CaffeDataset, layer: layers.DataLayer) -> tuple[bool
         size = Pictures(first, 3, upright=bool(layer.channels)).shapes[0, :2].tolist()
     except SampleError as error:
         raise DataError(f"{error}, in {dataset.describe(0)}") from error
-    is_grey = Image.getmodebase(mode := Image.open(io.BytesIO(first[0].data)).mode) == "L" and mode != "P"
+    with instead_of_pillows():
+        is_grey = Image.getmodebase(mode := Image.open(io.BytesIO(first[0].data)).mode) == "L" and mode != "P"
     return True, (layer.channels or (1 if is_grey else 3), *size)
 
 
