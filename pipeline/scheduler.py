@@ -136,7 +136,7 @@ class Scheduler:
         del self._jobs[0]
 
     def take_back(self, cursor: Cursor) -> None:
-        """An interrupt or a worker's death kept the batch at `cursor` from the user. If it has been passed, it is made again."""
+        """An interrupt or a worker's death kept the batch at `cursor` from the user. If passed, it is made again."""
         if self.cursor is not cursor and self._handed:
             self._jobs.appendleft(self._submit(cursor, self._handed._replace(ledger=Ledger())))
             self.cursor = cursor

@@ -149,10 +149,10 @@ class RecordOrder:
             return None
         if self._left is None:
             first = replace(self.sharding, shard_id=0, num_shards=len(self.earlier.seeds))
-            shards, left = list(self._shards(first, epoch, dict(enumerate(self.earlier.seeds)))), None
-            whole = np.concatenate(shards)
-            for taken in self.earlier.taken:
-                if left is not None:
+            shards = list(self._shards(first, epoch, dict(enumerate(self.earlier.seeds))))
+            whole = left = np.concatenate(shards)
+            for turn, taken in enumerate(self.earlier.taken):
+                if turn:
                     shards = [left[_part(len(left), shard, len(taken))] for shard in range(len(taken))]
                 left = np.concatenate(
                     [own[len(own) if count is None else count :] for own, count in zip(shards, taken)]
