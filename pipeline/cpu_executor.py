@@ -5,7 +5,6 @@ a few at a time, and the GIL is taken a few times a batch.
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,7 +16,7 @@ from headrace.kernels import cpu
 from headrace.pipeline.buffers import Buffer, HostPool, aligned
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Compute, Decode, Plan
-from headrace.pipeline.threads import Threads
+from headrace.pipeline.threads import Task, Threads
 from headrace.types import CPU_ONLY_DEVICE_ID, Array
 
 _SCRATCH = 2**26  # bytes between steps, for all threads together, unless single samples are larger
@@ -39,9 +38,9 @@ class HostSurface:
         self.data[offset : offset + pixels.size].reshape(pixels.shape)[:] = pixels
 
 
-def finish(tasks: Sequence[Future[None]]) -> None:
+def finish(tasks: Sequence[Task[None]]) -> None:
     """Wait for every task, since they share memory, then raise the first error."""
-    errors = [task.exception() for task in tasks]  # Unlike `concurrent.futures.wait`, this ends on a shutdown.
+    errors = [task.exception() for task in tasks]
     if error := next(filter(None, errors), None):
         raise error
 
@@ -58,7 +57,7 @@ class CpuExecutor:
         self.workers = Threads(threads, "headrace-worker", prepare_thread)
         self.outputs, self._scratch = HostPool(), HostPool()
 
-    def start(self, plan: Plan, ledger: Ledger) -> list[Future[None]]:
+    def start(self, plan: Plan, ledger: Ledger) -> list[Task[None]]:
         steps = [step for step in plan.steps if isinstance(step, Decode | Compute) and not step.out.on_gpu]
         if not steps:
             return []
@@ -132,7 +131,7 @@ class CpuExecutor:
         finally:
             finish([task for task in tasks if not task.cancel()])
 
-    def share_later(self, tasks: list[Future[None]], work: Callable[[int, int], None], costs: Array) -> None:
+    def share_later(self, tasks: list[Task[None]], work: Callable[[int, int], None], costs: Array) -> None:
         """Like `share`, but work that is worth a thread is only added to `tasks`."""
         if costs[-1] < _WORTH_WAITING:
             work(0, len(costs) - 1)
@@ -140,4 +139,4 @@ class CpuExecutor:
             tasks += [self.workers.submit(work, *run) for run in _runs(costs, min(self.threads, costs[-1] >> 21))]
 
     def close(self) -> None:
-        self.workers.shutdown(cancel_futures=True)
+        self.workers.close()

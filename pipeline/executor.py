@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.placing import plan_for
 from headrace.pipeline.plan import Decode, Plan
 from headrace.pipeline.primitives import view
+from headrace.pipeline.threads import Task
 from headrace.pipeline.values import Batch, Ranks, Value, current_operator
 from headrace.pipeline.window import Window
 from headrace.readers.seeking import CropSeeker
@@ -26,7 +26,7 @@ class Running:
     """A phase that was started. Its `batches` are packed, and own their memory."""
 
     batches: list[Batch]
-    tasks: list[Future[None]]
+    tasks: list[Task[None]]
     checks: list[Callable[[], None]]
     seekers: list[tuple[CropSeeker, Callable[[SampleError], Exception]]]
 

@@ -45,22 +45,22 @@ class Group:
         self.parts: list[tuple[Selection, Ledger]] = []
         self.is_open, self._planner = True, planner
         self._batches: list[list[Batch]] | None = None
-        self.future: Any = None  # None before it starts, and once it has failed
+        self.task: Any = None  # None before it starts, and once it has failed
 
     def start(self) -> None:
         (selection, self._ledger), *others = self.parts
         if others:
             selection, self._ledger = Selection.joined([own for own, _ in self.parts]), Ledger(4 * GROUP_BYTES)
-        self.is_open, self.future = False, self._planner.submit(selection, self._ledger)
+        self.is_open, self.task = False, self._planner.submit(selection, self._ledger)
 
     def running(self, grouper: Grouper, place: int) -> Running:
         if self.is_open:
             self.start()
         if len(self.parts) == 1:
-            running = self.future.result()
+            running = self.task.result()
             grouper.learn(1, self._ledger.size)
             return running
-        if self._batches is None and self.future:
+        if self._batches is None and self.task:
             self._finish(grouper)
         if self._batches is None:
             return self._planner.submit(*self.parts[place]).result()
@@ -69,9 +69,9 @@ class Group:
 
     def _finish(self, grouper: Grouper) -> None:
         try:
-            whole = self.future.result().result()
+            whole = self.task.result().result()
         except Exception as error:
-            self.future, grouper.size = None, 1
+            self.task, grouper.size = None, 1
             grouper.most = 1 if isinstance(error, NeedsOwnBatch) else grouper.most
             return
         bounds = list(accumulate((len(own.keys) for own, _ in self.parts), initial=0))
@@ -81,7 +81,7 @@ class Group:
 
 
 class Member:
-    """One batch of a group, in the place of a future."""
+    """One batch of a group, in the place of a `Task`."""
 
     def __init__(self, grouper: Grouper, group: Group, place: int) -> None:
         self._grouper, self._group, self._place = grouper, group, place
@@ -94,5 +94,5 @@ class Member:
     def cancel(self) -> None:
         """The scheduler drops all its batches at once."""
         self._group.is_open = False
-        if self._group.future:
-            self._group.future.cancel()
+        if self._group.task:
+            self._group.task.cancel()

@@ -1,28 +1,16 @@
 """The work of the planner's thread: read, plan and start one batch."""
 
-import threading
-from concurrent.futures import Future
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from headrace.errors import HeadraceError
 from headrace.pipeline.evaluation import plan_batch
 from headrace.pipeline.executor import Executor, Running
 from headrace.pipeline.graph import Graph
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.plan import Plan
 from headrace.pipeline.sources import Selection
-from headrace.pipeline.threads import Threads
-
-# Python finishes all that is queued for a pool before it exits. `atexit` would only run after that.
-_exiting = threading.Event()
-threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
-
-
-def stop_if_exiting() -> None:
-    if _exiting.is_set():
-        raise HeadraceError("Python is exiting")
+from headrace.pipeline.threads import Task, Threads
 
 
 class Planner:
@@ -36,19 +24,20 @@ class Planner:
         self._kept: tuple[Any, Plan] | None = None
         self._thread = Threads(1, "headrace-planner", executor.prepare_thread)
 
-    def submit(self, selection: Selection, ledger: Ledger) -> Future[Running]:
+    def submit(self, selection: Selection, ledger: Ledger) -> Task[Running]:
         return self._thread.submit(self._start, selection, ledger, perf_counter())
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.close()
 
     def _start(self, selection: Selection, ledger: Ledger, queued: float) -> Running:
-        stop_if_exiting()
         ledger.queued("plan", queued)
         with ledger.working("plan"):
             return self._executor.start(self._plan(selection, ledger), ledger)
 
     def _plan(self, selection: Selection, ledger: Ledger) -> Plan:
+        if selection.records:
+            return plan_batch(self._graph, selection, self._executor, self._fuse, ledger)
         batches = [batch for outputs in selection.fed.values() for batch in outputs]
         kinds = [(one.shapes.tobytes(), one.dtype, one.layout, one.on_gpu, one.exclusive) for one in batches]
         form = len(selection.keys), kinds
@@ -59,6 +48,6 @@ class Planner:
             fed = {key: [one.changed(origin=next(origins)) for one in own] for key, own in selection.fed.items()}
             selection = replace(selection, fed=fed)
         plan = plan_batch(self._graph, selection, self._executor, self._fuse, ledger)
-        varies = selection.records or any(operator.varies for operator in self._graph.operators)
+        varies = any(operator.varies for operator in self._graph.operators)
         self._kept = None if varies or any(buffer.origin is None for buffer in plan.given) else (form, plan.on(None))
         return plan

@@ -1,13 +1,13 @@
 """Tells data sets which records come next, so that a slow disk works on many at once while batches are decoded."""
 
 import resource
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from headrace.pipeline.graph import Operator
 from headrace.pipeline.sources import Reader, Selection
+from headrace.pipeline.threads import Task, Threads
 from headrace.readers.order import MIXED_BLOCKS
 from headrace.readers.samples import Dataset
 from headrace.types import Array
@@ -27,14 +27,14 @@ class _Lookout:
     epoch: int = -1
     until: int = 0  # the place up to which records have been seen to
     reads: int = -1
-    hint: Future[None] | None = None
+    hint: Task[None] | None = None
 
 
 class ReadAhead:
     """It keeps one or two strides ahead. By default, a stride that read nothing from storage brings no hint."""
 
     def __init__(self, readers: dict[Operator, Reader], batch_size: int) -> None:
-        self._thread = ThreadPoolExecutor(1, "headrace-read-ahead")
+        self._thread = Threads(1, "headrace-read-ahead")
         self._lookouts = {}
         for operator, reader in readers.items():
             if operator.source.read_ahead is not False:
@@ -48,7 +48,7 @@ class ReadAhead:
             epoch, place = places.epoch.item(-1), places.place.item(-1)
             if epoch != lookout.epoch or not 0 <= lookout.until - place <= 2 * stride:
                 lookout.epoch, lookout.until = epoch, max(place + 1 - len(places.place), 0)
-            if place + stride < lookout.until or (lookout.hint and not lookout.hint.done()):
+            if place + stride < lookout.until or (lookout.hint and not lookout.hint.is_done):
                 continue
             first, lookout.until = lookout.until, place + 2 * stride
             before, lookout.reads = lookout.reads, storage_reads()
@@ -57,7 +57,7 @@ class ReadAhead:
                 lookout.hint = self._thread.submit(_hint, lookout.reader.dataset, records) if len(records) else None
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.close()
 
 
 def _hint(dataset: Dataset, records: Array) -> None:

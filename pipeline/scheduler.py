@@ -9,7 +9,6 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -24,6 +23,7 @@ from headrace.pipeline.read_ahead import ReadAhead
 from headrace.pipeline.skipping import Skipper
 from headrace.pipeline.sources import Cursor, Reader, Selection
 from headrace.pipeline.stats import Totals
+from headrace.pipeline.threads import Task
 from headrace.pipeline.values import Batch
 
 FeedPlaces = list[tuple[int, int]]
@@ -45,7 +45,7 @@ class Intake(NamedTuple):
 class Job(NamedTuple):
     intake: Intake
     following: Cursor
-    started: Future[Running] | Member | Exception
+    started: Task[Running] | Member | Exception
 
     def running(self) -> Running:
         if isinstance(self.started, Exception):

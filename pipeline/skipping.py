@@ -5,7 +5,6 @@ next, so a resumed run makes the same choices. A thread of its own waits on each
 """
 
 import logging
-from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +16,7 @@ from headrace.pipeline.graph import Operator
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.sources import Reader, Selection
-from headrace.pipeline.threads import Threads
+from headrace.pipeline.threads import Task, Threads
 from headrace.readers import keys
 from headrace.types import Array
 
@@ -39,7 +38,7 @@ class Skipper:
         self._records = max(reader.order.reach for reader in readers.values())
         self._limit = max(self._records / 20, min(self._records / 2, 20)) if share is None else self._records * share
 
-    def submit(self, selection: Selection, ledger: Ledger, leave_out: bool) -> Future[Running]:
+    def submit(self, selection: Selection, ledger: Ledger, leave_out: bool) -> Task[Running]:
         """Like `Planner.submit`, but bad records are replaced or left out."""
         started = self._planner.submit(selection, ledger)
         pools = {
@@ -48,7 +47,7 @@ class Skipper:
         }
         seed = next(iter(self._readers.values())).order.seed
         mended = self._thread.submit(_Mending(self._planner, selection, pools, seed, ledger, leave_out).result, started)
-        mended.add_done_callback(lambda _: started.cancel())  # If it was dropped, so is its first attempt.
+        mended.waits_for = started
         return mended
 
     def report(self, errors: list[HeadraceError]) -> None:
@@ -62,10 +61,10 @@ class Skipper:
             raise DataError(f"{count}, and max_bad_share allows {int(self._limit):,}. The last was: {errors[-1]}")
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.close()
 
 
-def _outcome(started: Future[Running]) -> Running | HeadraceError:
+def _outcome(started: Task[Running]) -> Running | HeadraceError:
     """The batch once it is known to be sound, or the error of a bad record in it. Any other error is raised."""
     try:
         running = started.result()
@@ -90,7 +89,7 @@ class _Mending:
         self._ledger, self._leave_out = ledger, leave_out
         self._failures = np.zeros(len(selection.keys), np.int64)  # how far each place is in its series
 
-    def result(self, started: Future[Running]) -> Running:
+    def result(self, started: Task[Running]) -> Running:
         samples, ledger = np.arange(len(self._failures)), self._ledger
         while isinstance(outcome := _outcome(started), HeadraceError):
             self._note(outcome, samples)

@@ -9,7 +9,7 @@ import pytest
 
 from headrace.errors import FunctionError
 from tests.numbered import FILL, over, saved, taken, write_numbered
-from tests.support import ROOT, build, labels_of
+from tests.support import ROOT, build, labels_of, python
 
 OURS = tuple(os.path.join(ROOT, folder, "") for folder in ("headrace", "pipeline", "readers"))
 
@@ -115,3 +115,36 @@ def test_a_state_saved_after_a_worker_died_resumes_with_the_lost_batch(path):
             next(dying)
     resumed.load_state_dict(saved(dying))
     assert before + taken(resumed) == taken(whole)
+
+
+STORM = """
+import random, signal, sys
+import numpy as np
+from tests.support import build
+
+def interrupt(_, frame):
+    while frame and not (frame.f_code.co_name == "run" and frame.f_back.f_code.co_name == "<module>"):
+        frame = frame.f_back
+    if frame:
+        raise KeyboardInterrupt
+
+source = lambda number: np.full((2, 400, 400), number, np.int32)
+pipe, wanted, count = build(lambda fn, _: fn.external_source(source) + 1, batch_size=2), 2, 0
+pipe.run()
+signal.signal(signal.SIGALRM, interrupt)
+while count < int(sys.argv[1]):
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 1e-3))
+    try:
+        (batch,) = pipe.run()
+    except KeyboardInterrupt:
+        count += 1
+    else:
+        assert batch.at(1)[-1, -1] == wanted
+        wanted += 1
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(wanted)
+"""
+
+
+def test_real_signals_lose_no_batch_and_leave_no_lock_held():
+    assert int(python("-c", STORM, 500, timeout=200).stdout) > 10

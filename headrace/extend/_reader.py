@@ -12,7 +12,7 @@ from headrace.errors import ArgumentError, DataError, SampleError
 from headrace.fn._declaration import Definition, declared
 from headrace.fn.readers._shared import ReaderArguments, reader_definition
 from headrace.pipeline.packing import copied, snapshot
-from headrace.pipeline.planner import stop_if_exiting
+from headrace.pipeline.threads import stop_if_exiting
 from headrace.readers.samples import Samples
 from headrace.types import Array
 
