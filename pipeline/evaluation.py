@@ -106,7 +106,7 @@ def _choose(fork: Fork, call: "Call") -> None:
 
 
 def check_size(shapes: Array) -> None:
-    if not shapes.size or shapes.flat[shapes.argmax()] <= MAX_SAMPLE_SIZE ** (1 / shapes.shape[1]) - 1:
+    if not shapes.size or np.maximum.reduce(shapes, None) <= MAX_SAMPLE_SIZE ** (1 / shapes.shape[1]) - 1:
         return
     require(
         np.maximum(shapes, 1).prod(axis=1, dtype=np.float64) <= MAX_SAMPLE_SIZE,

@@ -121,10 +121,10 @@ def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it():
         return fn.crop_mirror_normalize(x, crop=(4, 4))
 
     pipe = conditional(lambda fn, _: graph(fn, _, fn.external_source(lambda: IMAGES)), batch_size=6)
-    cpu._row_loop.cache_clear()
+    cpu.compile_ahead.cache_clear()
     for _ in range(3):
         pipe.run()
-    assert cpu._row_loop.cache_info().misses == 1
+    assert cpu.compile_ahead.cache_info().misses == 1
 
 
 def test_a_kernel_jumps_over_the_side_that_is_not_taken():

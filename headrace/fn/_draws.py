@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiling import brief, compiled, inlined
+from headrace.compiling import brief, compiled, either, inlined
 from headrace.readers.keys import absorb
 from headrace.readers.samples import Share, alone, bounds_of
 from headrace.types import Array
@@ -91,9 +91,29 @@ def _stretch(numbers: Array, bounds: Array, rows: Array) -> None:
             own[place] = min(shift + scale * own[place], limit)
 
 
-def stretched(numbers: Array, counts: Array, scale: Array, shift: Array, limit: Array | float = np.inf) -> Array:
+def stretched(numbers: Array, counts: Array, scale: Any, shift: Any, limit: Any = np.inf) -> Array:
     """Each sample's `counts` numbers, changed in place to `shift + scale * number`, but at most `limit`."""
     rows = np.empty((3, len(counts)))
     rows[0], rows[1], rows[2] = scale, shift, limit
     _stretch(numbers, bounds_of(counts), rows)
     return numbers
+
+
+@compiled
+def _pick(shares: Array, bounds: Array, chances: Array, options: Array, picks: Array) -> None:
+    for sample in range(len(bounds) - 1):
+        ends = chances[options[sample] : options[sample + 1]]
+        for option in range(1, len(ends)):
+            ends[option] += ends[option - 1]
+        for place in range(np.uint64(bounds[sample]), np.uint64(bounds[sample + 1])):
+            wanted, low, count = ends[-1] - shares[place] * ends[-1], 0, len(ends)
+            while count > 1:
+                half = count >> 1
+                low, count = either(ends[np.uint64(low + half - 1)] < wanted, low + half, low), count - half
+            picks[place] = low
+
+
+def weighted_picks(shares: Array, counts: Array, chances: Array, options: Array) -> Array:
+    """For each of a sample's `counts` shares, the number of one of its `chances`, which lie between two `options`."""
+    _pick(shares, bounds_of(counts), chances.copy(), options, picks := np.empty(len(shares), np.int64))
+    return picks

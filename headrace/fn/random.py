@@ -8,7 +8,7 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Planner, Random, missing_operators, operator
-from headrace.fn._draws import beta_numbers, stretched
+from headrace.fn._draws import beta_numbers, stretched, weighted_picks
 from headrace.fn._shaping import given_shapes
 from headrace.pipeline import small
 from headrace.pipeline.arguments import Floats, PerSample
@@ -55,7 +55,7 @@ def uniform(
         require(ends[:, 0] < ends[:, 1], lambda i: f"range={ends[i].tolist()} must go from low to high")
         if not dtype.is_float:
             low, high = np.floor(ends).T
-            return np.floor(shares * (high + 1 - low).repeat(counts)) + low.repeat(counts)
+            return stretched(np.floor(stretched(shares, counts, high + 1 - low, 0)), counts, 1, low)
         low, high = ends.T
         below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # Rounding must not reach the upper end.
         return stretched(shares, counts, high - low, low, below)
@@ -159,10 +159,10 @@ def choice(
         picks = _picks(call, options, counts)
         if not given.rank:
             return small.packed(picks.astype(given.dtype.storage), shapes, given.dtype)
-        batch, sizes = call.on_host(given), given.shapes[:, 1:].prod(axis=1).repeat(counts)
-        places = batch.offsets.repeat(counts) + picks * sizes
+        batch, sizes = call.on_host(given), given.shapes[:, 1:].prod(axis=1)
+        places = stretched(picks, counts, sizes, batch.offsets)
         if given.rank > 1:
-            places = small.places(places, np.ones_like(sizes)[:, None], sizes[:, None])
+            places = small.places(places, np.ones_like(places)[:, None], sizes.repeat(counts)[:, None])
         layout = {0: given.layout[1:], 1: given.layout}.get(outer.shape[1], "")
         return small.packed(batch.data[places], shapes, given.dtype, layout)
 
@@ -173,7 +173,7 @@ def _picks(call: Call, options: Array, counts: Array) -> Array:
     """For each sample in turn, `counts` numbers below its `options`."""
     shares = call.uniform(counts)
     if not call.given("p"):
-        return (shares * options.repeat(counts)).astype(np.int64)
+        return stretched(shares, counts, options, 0).astype(np.int64)
     chances, lengths = call.lists("p")
     require(lengths == options, lambda i: f"p has {lengths[i]} values, and there are {options[i]} to choose from")
     bounds = bounds_of(options)
@@ -182,9 +182,7 @@ def _picks(call: Call, options: Array, counts: Array) -> Array:
         (least >= 0) & (np.abs(totals - 1) < 1e-4),
         lambda i: f"p must be probabilities that sum to 1, but their sum is {totals[i]:g} and the least {least[i]:g}",
     )
-    ends = np.cumsum(chances)  # through the whole batch, so that one search serves every sample
-    found = np.searchsorted(ends, ends[bounds[1:] - 1].repeat(counts) - shares * totals.repeat(counts))
-    return np.maximum(found - bounds[:-1].repeat(counts), 0)
+    return weighted_picks(shares, counts, chances, bounds)
 
 
 def _check_one_shape(shape_like: DataNode | None, arguments: DrawArguments) -> None:
