@@ -104,10 +104,14 @@ def _peek(bit: Any) -> Any:
 
 
 @inlined
-def _take(bit: Any, count: Any) -> Any:
-    """Up to 63 bits, at the top of a word."""
-    last = _u(pointer(_i(bit >> _u(3)), np.uint8)[8]) << (bit & _u(7)) >> _u(8)
-    return (_peek(bit) | last) & ~(~_u(0) >> count)
+def _peek_whole(bit: Any) -> Any:
+    return _peek(bit) | _u(pointer(_i(bit >> _u(3)), np.uint8)[8]) << (bit & _u(7)) >> _u(8)
+
+
+@inlined
+def _appended(bits: Any, word: Any, count: Any) -> Any:
+    """With up to 63 more, from the top of a word."""
+    return bits << count | word >> _ONE >> (count ^ _u(63))
 
 
 @inlined
@@ -190,34 +194,38 @@ def _pass_first(record: int, table: Any, work: Work, band: Band, order: Array, b
 @apart
 def _pass_refinement(record: int, table: Any, work: Work, band: Band, order: Array, bit: Any, limit: Any) -> Any:
     """A symbol's run counts only zeros. Each other value on the way has a bit, which says whether it grows."""
-    places, ended, odd = (_u(2) << _u(band.last)) - (_ONE << _u(band.first)), 0, _u(0)
+    places, ended, one = (_u(2) << _u(band.last)) - (_ONE << _u(band.first)), 0, 1 << band.shift
     state = pointer(address_of(work.state), np.int64)
     for item in order:
         block = _u(item >> 2)
         slot, known = work.slots[block], work.nonzero[block]
         values, old = _values_of(work, slot), known & places
-        waiting, zeros, gathered, count = old, places & ~known, _u(0), _u(0)
+        waiting, zeros, gathered = old, places & ~known, _u(0)
         top = word = _peek(bit)
         while not ended and waiting | zeros:
             entry, total, number, size = _symbol(record, table, state, top, word)
             if not entry >> _u(_POWER_SHIFT):
                 bit, ended = bit + total, (1 << size) + number
                 break
-            target = deposit(entry >> _u(_POWER_SHIFT), zeros)
-            passed = count_ones(waiting & target - _ONE)
-            gathered, count = gathered | _take(bit + total, passed) >> count, count + passed
-            top, bit = word << (total + passed & _u(63)), bit + total + passed
-            word, waiting, zeros = _peek(bit), waiting & -target, zeros & -(target << _ONE)
-            if unlikely(not target or total + passed > _u(57 - _SHORT)):
-                top, odd = word, odd | _u(not target)
-            values[(lowest_one(target) & _u(63)) * _u(CHUNK)] = (2 * number - size) << band.shift
-            known, odd = known | target & -_u(size), odd | _u(size >> 1)
+            target = fresh = deposit(entry >> _u(_POWER_SHIFT), zeros)
+            passed, after = count_ones(waiting & target - _ONE), word << total
+            top, value = after << passed, one if word >> (-total & _u(63)) & _ONE else -one
+            if unlikely(size != 1) or unlikely(not target) or unlikely(total + passed > _u(57 - _SHORT)):
+                after, top = _peek_whole(bit + total), _peek(bit + total + passed)
+                fresh, value = (target, value) if size else (_u(0), 0)
+                state[ODD] |= size > 1 or not target
+            bit, gathered = bit + total + passed, _appended(gathered, after, passed)
+            word, waiting, zeros = _peek(bit), waiting & -target, zeros & (target ^ -target)
+            values[(lowest_one(target) & _u(63)) * _u(CHUNK)], known = value, known | fresh
         passed, ended = count_ones(waiting), max(ended - 1, 0)
-        work.corrections[_u(slot)] = deposit(reversed_bits(gathered | _take(bit, passed) >> count), old)
-        work.nonzero[block], bit = known, bit + passed
+        gathered = _appended(gathered, _peek_whole(bit), passed) << (-count_ones(old) & _u(63))
+        work.corrections[_u(slot)], work.nonzero[block], bit = (
+            deposit(reversed_bits(gathered), old),
+            known,
+            bit + passed,
+        )
         if bit > limit:
             break
-    work.state[ODD] |= _i(odd)
     return bit
 
 
