@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import cycle, islice, repeat
+from operator import itemgetter, truediv
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,7 +21,7 @@ import torch
 from bench.formats import FORMATS, Read
 from bench.loaders import PACKAGES
 from bench.recipes import Job, recipe
-from bench.support import ON_GPU, distinct, photos, private_cache, save, settle
+from bench.support import ON_GPU, distinct, photos, private_cache, save, settle, wait_until_idle
 from bench.timing import Disagreement
 
 PARTS = ["alone", "train", "cold", "opening"]
@@ -67,15 +68,15 @@ def rate(pipe: Any, job: Job, records: int, seconds: float = 0) -> float:
     return count / (time.perf_counter() - start)
 
 
-def warm_rates(name: str, read: Read, job: Job, records: int, rounds: int) -> dict[str, float]:
-    pipes = {peer: built(peer, read, job, random_shuffle=True) for peer in peers(name)}
-    rates: dict[str, list[float]] = {peer: [] for peer in pipes}
+def warm_rates(pipes: dict[str, Any], job: Job, records: int, rounds: int) -> dict[str, list[float]]:
+    """In each round, every pipeline has a turn."""
+    rates: dict[str, list[float]] = {label: [] for label in pipes}
     for _ in range(rounds):
-        for peer, pipe in pipes.items():
-            rate(pipe, job, 3 * job.batch_size, 0.15)  # Some were prefetched while the other ran.
-            rates[peer].append(rate(pipe, job, records, 0.3))
-            settle()
-    return {peer: median(own) for peer, own in rates.items()}
+        for label, pipe in pipes.items():
+            rate(pipe, job, 3 * job.batch_size, 0.1)  # Some were prefetched while another ran.
+            rates[label].append(rate(pipe, job, records, 0.2))
+            wait_until_idle(0.01)
+    return rates
 
 
 def evict(folder: Path) -> None:
@@ -136,33 +137,35 @@ def compare_opening(name: str, count: int, scratch: Path | None) -> dict[str, An
         written(name, [b"\xff\xd8"], scratch) as (small, _),
         written(name, repeat(b"\xff\xd8", count), scratch) as (read, _),
     ):
-        results = {label: opening(peer, small, read, indexed) for label, peer, indexed in cases}
+        os.sync()  # Or the system would write the files out during the first timing.
+        results = {
+            label: sorted((opening(peer, small, read, indexed) for _ in range(3)), key=itemgetter("seconds"))[1]
+            for label, peer, indexed in cases
+        }
     shown = (f"{label} {own['seconds']:.2f} s, {own['megabytes']:,.0f} MB" for label, own in results.items())
     print(f"{name:10} opening {count:9,} " + " | ".join(shown), flush=True)
     return results
 
 
-def compare_reading(
-    name: str, files: list[bytes], given: argparse.Namespace, earlier: dict[str, Any]
-) -> dict[str, Any]:
+def compare_reading(name: str, files: list[bytes], given: argparse.Namespace, caffe: Any) -> dict[str, Any]:
+    """`caffe` is the train recipe on Caffe's LMDB."""
     results, records = {}, len(files)
     alone, train = (Job("", own, given.batch_size, given.threads) for own in ("", "train"))
     with written(name, files, given.scratch) as (read, folder):
         for peer in peers(name):
             check_bytes(peer, read, alone, files)
-        if "train" in given.parts and not earlier:  # Seek indexes go by content, so these serve every format.
-            rate(built("headrace", read, train), train, _INDEXING_EPOCHS * records)
         for part in filter(given.parts.__contains__, PARTS[:3]):
             if part == "cold":
-                rates = cold_rates(name, read, folder, alone, records)
+                rates = {label: [own] for label, own in cold_rates(name, read, folder, alone, records).items()}
             else:
-                rates = warm_rates(name, read, train if part == "train" else alone, records, given.rounds)
-            line = f"{name:10} {part:5} " + " | ".join(f"{label} {own:8,.0f}/s" for label, own in rates.items())
-            if {"headrace", "DALI"} <= rates.keys():
-                line += f" | {rates['headrace'] / rates['DALI']:.2f}x"
-            if part == "train" and "caffe" in earlier:
-                line += f" | {rates['headrace'] / earlier['caffe'][part]['headrace']:.0%} of caffe"
-            print(line, flush=True)
+                job, others = (train, {"caffe": caffe}) if part == "train" else (alone, {})
+                pipes = {peer: built(peer, read, job, random_shuffle=True) for peer in peers(name)}
+                rates = warm_rates(others | pipes, job, records, given.rounds)
+                del pipes
+            shown = [f"{label} {median(own):8,.0f}/s" for label, own in rates.items()]
+            for label in sorted(rates.keys() & {"DALI", "caffe"}) if "headrace" in rates else []:
+                shown.append(f"{median(map(truediv, rates['headrace'], rates[label])):.2f}x {label}")
+            print(f"{name:10} {part:5} " + " | ".join(shown), flush=True)
             results[part] = rates
     return results
 
@@ -176,16 +179,21 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=100 if ON_GPU else 12, help="in an epoch")
     parser.add_argument("--counts", nargs="+", type=int, default=[130_000, 1_300_000], help="of records to open")
     parser.add_argument("--threads", type=int, default=min(os.cpu_count() or 1, 16))
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--scratch", type=Path, help="where to write the data; cold figures need a disk, not a tmpfs")
     given = parser.parse_args()
     results: dict[str, Any] = {}
     if set(given.parts) - {"opening"}:
         repeated = islice(cycle(photos(given.folder)), given.batches * given.batch_size)
         files = [distinct(data, number) for number, (_, data, _) in enumerate(repeated)]
-        with private_cache():
+        with private_cache(), written("caffe", files, given.scratch) as (read, _):
+            caffe = built(
+                "headrace", read, train := Job("", "train", given.batch_size, given.threads), random_shuffle=True
+            )
+            if "train" in given.parts:  # Seek indexes go by content, so these serve every format.
+                rate(caffe, train, _INDEXING_EPOCHS * len(files))
             for name in given.only:
-                results[name] = compare_reading(name, files, given, results)
+                results[name] = compare_reading(name, files, given, caffe)
     for name in given.only if "opening" in given.parts else []:
         opened = {count: compare_opening(name, count, given.scratch) for count in given.counts}
         results.setdefault(name, {})["opening"] = opened
