@@ -99,11 +99,17 @@ def branching(fn, _, images):
     return images
 
 
+def side_by_side(fn, _, images):
+    if fn.random.coin_flip():
+        return fn.resize(images, size=12)
+    return fn.rotate(images, angle=9) if fn.random.coin_flip() else fn.resize(fn.flip(images), size=5)
+
+
 def augmenting(fn, _, images):
     return rand_augment(images, n=1, m=9)
 
 
-@pytest.mark.parametrize(("graph", "jumps"), [(branching, 1), (augmenting, 0)])
+@pytest.mark.parametrize(("graph", "jumps"), [(branching, 1), (side_by_side, 1), (augmenting, 0)])
 def test_branches_compile_without_spills(monkeypatch, graph, jumps):
     from headrace.kernels import offline
 
