@@ -14,11 +14,13 @@ from headrace.pipeline import conditionals, explanation, seeding
 from headrace.pipeline.arguments import checked, dismiss
 from headrace.pipeline.devices import choose_device
 from headrace.pipeline.executor import Executor
-from headrace.pipeline.feeds import ExternalSource, Feed
+from headrace.pipeline.feeds import Feed
 from headrace.pipeline.graph import DataNode, Graph, Operator, as_node
+from headrace.pipeline.intakes import Intakes
 from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
 from headrace.pipeline.output_checks import OutputChecks
 from headrace.pipeline.planner import Planner
+from headrace.pipeline.pulling import ExternalSource
 from headrace.pipeline.resuming import Keeper
 from headrace.pipeline.scheduler import Scheduler
 from headrace.pipeline.skipping import Skipper
@@ -184,7 +186,8 @@ class Pipeline:
             if pipeline := this():
                 pipeline.iter_setup()
 
-        scheduler = Scheduler(graph, readers, feeds, executor, planner, skipper, size, self.prefetch_queue_depth, setup)
+        intakes = Intakes(feeds, setup)
+        scheduler = Scheduler(graph, readers, intakes, executor, planner, skipper, size, self.prefetch_queue_depth)
         keeper = Keeper(scheduler, size, self.seed, needs_drawn_seed)
         if self._saved_state:
             keeper.start_from(self._saved_state)
@@ -230,7 +233,7 @@ class Pipeline:
         """Queue a copy of one batch for an external source, given as its node or its name."""
         for name, value in tuning.items():
             dismiss(name, value, ["layout"])
-        for operator, feed in scheduler_of(self).feeds.items():
+        for operator, feed in scheduler_of(self).intakes.feeds.items():
             if operator is data_node.operator if isinstance(data_node, DataNode) else operator.name == data_node:
                 return feed.put(data, layout)
         raise ArgumentError(f"{data_node!r} is not an external source that the pipeline's outputs use")

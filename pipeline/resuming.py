@@ -54,7 +54,7 @@ class Keeper:
     def state(self) -> State:
         scheduler, within = self.scheduler, self.is_within_epoch()
         readers = [self._reader_state(*entry, within) for entry in scheduler.readers.items()]
-        sources, ends = list(map(list, scheduler.feed_places)), scheduler.passed_ends or None
+        sources, ends = list(map(list, scheduler.intakes.places)), scheduler.intakes.passed_ends or None
         own = PipelineState(Seed(self.seed), self.batch_size, scheduler.cursor.count, readers, sources, ends)
         return State(group_rank(), self.mark and replace(self.mark), within, [own])
 
@@ -70,7 +70,7 @@ class Keeper:
 
     def check_data(self, saved: PipelineState, epoch: int | None) -> None:
         """Refuse other data, or another way to order it. Samplers are checked too, given their `epoch`."""
-        readers, feeds = self.scheduler.readers, self.scheduler.feeds
+        readers, feeds = self.scheduler.readers, self.scheduler.intakes.feeds
         if (len(saved.readers), list(map(len, saved.sources))) != (len(readers), [2] * len(feeds)):
             theirs = f"{len(saved.readers)} readers and {len(saved.sources)} external sources"
             raise ArgumentError(f"the state is of a pipeline with {theirs}; this has {len(readers)} and {len(feeds)}")
@@ -108,12 +108,13 @@ class Keeper:
         return lambda: self.restore(saved, epoch, adopt_seeds=not is_peers)
 
     def restore(self, saved: PipelineState, epoch: int, adopt_seeds: bool) -> None:
-        scheduler = self.scheduler
+        scheduler, intakes = self.scheduler, self.scheduler.intakes
+        scheduler.restart(scheduler.cursor)
         if adopt_seeds:
-            scheduler.reseed_sources([source_seed(saved.seed, place) for place in range(len(scheduler.feeds))])
+            intakes.reseed([source_seed(saved.seed, place) for place in range(len(intakes.feeds))])
         places = [(first, second) for first, second in saved.sources]
         # Beside a reader's data, a source that cannot go back is no reason to lose the run.
-        scheduler.seek_sources(places, saved.passed_ends or 0, lenient=bool(scheduler.readers))
+        intakes.seek(places, saved.passed_ends or 0, lenient=bool(scheduler.readers))
         scheduler.restart(scheduler.cursor._replace(count=saved.count))
         if adopt_seeds:
             graph, self.seed = scheduler.graph, saved.seed

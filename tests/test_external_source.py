@@ -209,7 +209,7 @@ RESUMABLE = {
 
 
 def feed_of(given, **arguments):
-    (feed,) = scheduler_of(pipe := source(given, **{"batch": True} | arguments)).feeds.values()
+    (feed,) = scheduler_of(pipe := source(given, **{"batch": True} | arguments)).intakes.feeds.values()
     return pipe, feed
 
 
@@ -274,10 +274,10 @@ def test_an_interrupt_in_one_source_loses_nothing_and_keeps_all_in_step(batch, i
         try:
             seen.append([labels_of([output]) for output in pipe.run()])
         except KeyboardInterrupt:
-            places = scheduler_of(pipe).feed_places
+            places = scheduler_of(pipe).intakes.places
             assert places == places[:1] * 3
     assert seen == [[[first, first + 1]] * 3 for first in range(0, 10, 2)]
-    assert len({feed.place for feed in scheduler_of(pipe).feeds.values()}) == 1
+    assert len({feed.place for feed in scheduler_of(pipe).intakes.feeds.values()}) == 1
 
 
 def test_a_generator_function_goes_on_after_an_interrupt():
