@@ -15,7 +15,6 @@ from headrace.pipeline.executor import Executor, Running
 from headrace.pipeline.graph import Graph, Operator
 from headrace.pipeline.grouping import Grouper, Member
 from headrace.pipeline.intakes import Intake, Intakes
-from headrace.pipeline.intakes import gravest as gravest
 from headrace.pipeline.ledger import Ledger, Note, labelled
 from headrace.pipeline.planner import Planner
 from headrace.pipeline.read_ahead import ReadAhead
@@ -67,8 +66,6 @@ class Scheduler:
         self._batch_bytes = 0
         self._given: float | None = None  # when the user last got a batch
         self._process: int | None = None
-        self.feeds, self.can_rewind = intakes.feeds, intakes.can_rewind
-        self.prefetch_sources, self.seek_sources = intakes.look_ahead, intakes.seek
 
     def next(self) -> list[Batch]:
         """The next batch, ready for the caller's stream. A batch that fails raises here, and the next one follows."""

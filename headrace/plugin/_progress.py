@@ -129,7 +129,7 @@ class Progress:
         is_between = self.just_loaded and self.orders and (not self.mark.step or self._is_spent())
         for scheduler in map(scheduler_of, self.pipes):
             if is_between and scheduler.has_draws:
-                scheduler.prefetch_sources()
+                scheduler.intakes.look_ahead()
             elif not (self.orders and self.steps() == 0):
                 scheduler.prefetch()
 
@@ -180,8 +180,8 @@ class Progress:
             streams = not all(epochs.leads(reader.order) for reader in scheduler.readers.values())
             count = self._count_before(epoch, epochs.lead, streams) if self._steps else scheduler.cursor.count
             scheduler.restart(scheduler.cursor._replace(count=count))
-            if scheduler.can_rewind:
-                scheduler.seek_sources([(epoch, 0)] * len(scheduler.feeds))
+            if scheduler.intakes.can_rewind:
+                scheduler.intakes.seek([(epoch, 0)] * len(scheduler.intakes.feeds))
             elif was_begun:
                 scheduler.reset_sources()
 

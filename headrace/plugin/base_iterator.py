@@ -10,9 +10,9 @@ from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
 from headrace.pipeline.graph import DataNode
+from headrace.pipeline.intakes import gravest
 from headrace.pipeline.interrupts import INTERRUPTS, WorkerDied
 from headrace.pipeline.pipeline import keeper_of, scheduler_of
-from headrace.pipeline.scheduler import gravest
 from headrace.pipeline.sources import ReaderSource
 from headrace.pipeline.state import State
 from headrace.plugin import _loading
