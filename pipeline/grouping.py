@@ -7,7 +7,7 @@ group fails for any reason, its batches are made one by one, and an error comes 
 from itertools import accumulate
 from typing import Any
 
-from headrace.pipeline.evaluation import NeedsOwnBatch
+from headrace.pipeline.call import NeedsOwnBatch
 from headrace.pipeline.executor import Running
 from headrace.pipeline.ledger import Ledger
 from headrace.pipeline.planner import Planner

@@ -11,7 +11,7 @@ from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.pipeline import primitives, small
 from headrace.pipeline.arguments import checked
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode, Operator
 from headrace.pipeline.values import Batch, Uploaded, Value, Viewed
 from headrace.pipeline.window import Window

@@ -134,7 +134,7 @@ def test_boxes_and_labels_follow_the_window(rank, layout):
 def test_the_ssd_recipe_decodes_only_its_windows_and_downloads_nothing(
     jpegs, device, decoder_device, tolerance, monkeypatch
 ):
-    monkeypatch.setattr("headrace.pipeline.evaluation.download", None)
+    monkeypatch.setattr("headrace.pipeline.call.download", None)
 
     def graph(fn, _, data, labels, files):
         start, size, data, labels = fn.random_bbox_crop(data, labels, scaling=[0.3, 0.5], allow_no_crop=False)

@@ -12,7 +12,7 @@ from headrace.kernels import scalar as tl
 from headrace.kernels.stage import Stage
 from headrace.pipeline import DataNode
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.primitives import broadcast, convert, warp
 from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.types import DALIDataType

@@ -18,7 +18,7 @@ from headrace.fn._windows import checked_layout
 from headrace.kernels.language import jit
 from headrace.kernels.stage import compile_error
 from headrace.pipeline.buffers import aligned
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Batch, Value
 from headrace.readers.samples import bounds_of

@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.kernels import blurring
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import convert, sweep, widened
 from headrace.pipeline.values import Value

@@ -11,7 +11,7 @@ from headrace.kernels import scalar as tl
 from headrace.kernels.blurring import mirrored
 from headrace.kernels.stage import Stage
 from headrace.pipeline import primitives
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.pipeline.window import Window, dense_strides
 from headrace.types import Array

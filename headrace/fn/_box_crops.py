@@ -13,7 +13,7 @@ from headrace.fn._boxes import batch_of, read_boxes, read_labels, require_of_box
 from headrace.fn._declaration import Definition, Planner, Random, operator
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.box_search import Rules, search
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Batch, Value
 from headrace.readers.samples import bounds_of

@@ -11,7 +11,7 @@ from headrace.fn._declaration import Common, Definition, Planner, operator
 from headrace.kernels import stages
 from headrace.pipeline.anchors import Anchors
 from headrace.pipeline.arguments import PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert
 from headrace.pipeline.values import Batch, Parameter, Value

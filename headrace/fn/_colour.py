@@ -14,7 +14,7 @@ from headrace.fn._linear import mixed
 from headrace.fn._windows import as_image
 from headrace.kernels import stages
 from headrace.pipeline.arguments import PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, mix, view
 from headrace.pipeline.values import Value

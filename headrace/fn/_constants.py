@@ -15,7 +15,7 @@ from headrace.kernels import joining, stages
 from headrace.kernels.program import in_registers
 from headrace.pipeline import graph, primitives, small
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.subscripts import layout_with, with_new_axes
 from headrace.pipeline.values import Batch, Position, Value

@@ -23,7 +23,7 @@ from headrace.fn._windows import (
 )
 from headrace.kernels import stages
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, convert_parameter, pad, transpose, view
 from headrace.pipeline.values import Parameter, Value

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError
 from headrace.fn._declaration import Common, Planner, operator
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.values import Batch, Value
 from headrace.types import Array
 

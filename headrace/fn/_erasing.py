@@ -13,7 +13,7 @@ from headrace.fn.noise import random_operands
 from headrace.kernels import noise, stages
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import CONSTANT, Batch, Parameter, Staged, Value
 from headrace.pipeline.window import Window

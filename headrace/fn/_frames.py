@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError, SampleError, require
 from headrace.pipeline import primitives
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Parameter, Value
 from headrace.readers.samples import bounds_of

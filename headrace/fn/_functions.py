@@ -11,9 +11,10 @@ from torch.utils.dlpack import to_dlpack
 from headrace.errors import ArgumentError, FunctionError, SampleError
 from headrace.fn._declaration import Common, Definition, operator
 from headrace.fn._windows import checked_layout
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
-from headrace.pipeline.packing import Gathered, Returned
+from headrace.pipeline.packing import Gathered
+from headrace.pipeline.returned import Returned
 from headrace.pipeline.values import Batch, Value
 
 __all__ = ["dl_tensor_python_function", "python_function", "torch_python_function"]

@@ -7,7 +7,7 @@ import numpy as np
 from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Batch, Value
 from headrace.readers.pictures import AS_STORED, Headers

@@ -17,7 +17,7 @@ from headrace.kernels import jitter
 from headrace.kernels.folding import SUM
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.reducing import reduce
 from headrace.pipeline.values import Value

@@ -9,7 +9,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.kernels import joining
 from headrace.pipeline import primitives, small
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.subscripts import layout_with, with_new_axes
 from headrace.pipeline.values import Anywhere, Parameter, Position, Resampled, Staged, Value, Viewed

@@ -4,7 +4,7 @@ import numpy as np
 
 from headrace import types
 from headrace.errors import ArgumentError, require
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.primitives import convert_numbers
 from headrace.pipeline.values import Value
 from headrace.types import Array, DALIDataType

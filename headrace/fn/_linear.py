@@ -16,7 +16,7 @@ from headrace.kernels.stage import Stage
 from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode, as_node
 from headrace.pipeline.primitives import apply, broadcast, convert, in_order, view, with_layout
 from headrace.pipeline.values import Batch, Parameter, Value

@@ -15,7 +15,7 @@ from headrace.fn._windows import as_image, axes_of
 from headrace.kernels import joining, stages
 from headrace.pipeline import small
 from headrace.pipeline.arguments import PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert
 from headrace.pipeline.values import Batch, Position, Uploaded, Value

@@ -12,7 +12,7 @@ from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.kernels.expression import tensor
 from headrace.pipeline.arguments import Floats, checked
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.types import Array
 

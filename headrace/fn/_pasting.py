@@ -15,7 +15,7 @@ from headrace.fn._windows import as_image, axes_of, by_channels, chosen_axes, or
 from headrace.kernels import pasting
 from headrace.pipeline import primitives, small
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Parameter, Swept, Value
 from headrace.pipeline.window import Window, dense_strides

@@ -9,7 +9,7 @@ from headrace.fn._declaration import Common
 from headrace.fn._joining import joined
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.values import Value
 from headrace.pipeline.window import Window
 from headrace.types import Array

@@ -19,7 +19,7 @@ from headrace.fn._windows import (
 )
 from headrace.kernels.filters import Taps
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import convert, resample
 from headrace.pipeline.values import Batch, Value

@@ -11,7 +11,7 @@ from headrace.fn._declaration import Common, Planner, operator
 from headrace.fn._windows import checked_layout, chosen_axes, rounded
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.subscripts import layout_with, shapes_of, with_new_axes, without_axes
 from headrace.pipeline.values import Value

@@ -8,7 +8,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common
 from headrace.fn._windows import rounded
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.values import Value
 from headrace.types import Array
 

@@ -21,7 +21,7 @@ from headrace.kernels.sampling import sample
 from headrace.kernels.stage import Stage
 from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline import primitives
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.types import DALIDataType, DALIInterpType

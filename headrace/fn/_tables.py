@@ -14,7 +14,7 @@ from headrace.kernels.histograms import LEVELS, Flatten
 from headrace.kernels.table import MAX_CHANNELS
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Anywhere, Value
 from headrace.types import DALIDataType

@@ -15,7 +15,7 @@ from headrace.kernels.sampling import sample
 from headrace.kernels.stage import Stage
 from headrace.pipeline import primitives
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Anywhere, Position, Value
 from headrace.pipeline.window import Window, clipped

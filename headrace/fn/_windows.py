@@ -9,7 +9,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Random
 from headrace.fn._draws import draw_boxes
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import with_layout
 from headrace.pipeline.values import Parameter, Value

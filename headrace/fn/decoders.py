@@ -11,7 +11,7 @@ from headrace.fn import _windows as windows
 from headrace.fn._declaration import Common, Planner, missing_operators, operator
 from headrace.fn._headers import CHANNELS, encoded_files
 from headrace.kernels import stages, ycbcr
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, mix, upload, view
 from headrace.pipeline.values import Decoded, Value

@@ -9,7 +9,7 @@ from headrace.fn._declaration import Planner, Random, missing_operators, operato
 from headrace.fn._levels import as_elements, within
 from headrace.kernels import noise
 from headrace.pipeline.arguments import PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert, convert_numbers
 from headrace.pipeline.values import Parameter, Position, Value

@@ -12,7 +12,7 @@ from headrace.fn._draws import beta_numbers, stretched, weighted_picks
 from headrace.fn._shaping import given_shapes
 from headrace.pipeline import small
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import convert, convert_numbers
 from headrace.pipeline.values import Batch, Value

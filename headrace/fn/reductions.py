@@ -11,7 +11,7 @@ from headrace.fn._declaration import Common, Planner, missing_operators, operato
 from headrace.fn._windows import named_axes
 from headrace.kernels import stages
 from headrace.kernels.folding import MAX, MIN, SQUARES, SUM
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, broadcast, convert, reshape
 from headrace.pipeline.reducing import reduce

@@ -9,7 +9,7 @@ from headrace import types
 from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Definition, Random, missing_operators, operator
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.objects import Objects, find_objects
 from headrace.pipeline.primitives import convert

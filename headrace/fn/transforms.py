@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, missing_operators, operator
 from headrace.fn._frames import Frames, is_sequence, sequence_arguments
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Batch, Value
 from headrace.readers.samples import Samples

@@ -16,7 +16,7 @@ from headrace.fn.readers._shared import reader_definition
 from headrace.io._iterator import DataIter
 from headrace.pipeline import DataNode, Pipeline
 from headrace.pipeline.arguments import checked
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Batch, Value
 from headrace.pipeline.window import Window

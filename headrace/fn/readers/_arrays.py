@@ -14,7 +14,7 @@ from headrace.fn.readers._folders import files_definition
 from headrace.fn.readers._shared import Path, ReaderArguments, listed
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.buffers import HostPool
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.primitives import view
 from headrace.pipeline.values import Value
 from headrace.pipeline.window import Window

@@ -10,7 +10,7 @@ from headrace.fn._declaration import Definition
 from headrace.fn.readers._folders import files_definition
 from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader
 from headrace.pipeline.buffers import HostPool
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.values import Batch
 from headrace.readers import coco_saved
 from headrace.readers.coco import CocoDataset

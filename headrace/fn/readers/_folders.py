@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, DataError
 from headrace.fn._declaration import Definition
 from headrace.fn.readers._shared import Path, ReaderArguments, listed, reader, reader_definition
 from headrace.pipeline.buffers import HostPool
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.values import Batch
 from headrace.readers import listing
 from headrace.readers.files import FileDataset

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.errors import ArgumentError
 from headrace.fn._declaration import Definition, Random, operator
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.primitives import transpose
 from headrace.pipeline.sources import ReaderSource
 from headrace.pipeline.values import Batch, Value
