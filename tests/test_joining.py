@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from headrace.errors import ArgumentError
-from tests.support import assert_close, assert_like_dali, build, run
+from tests.support import assert_close, assert_like_dali, build, picture, run
 from tests.test_indexing import LARGE, SMALL, both_sizes, steps
 
 
@@ -30,6 +30,13 @@ def test_joins_of_many_and_of_computed_inputs_match_dali():
         return fn.cat(*(x[top:] for top in range(17))), fn.stack(*sized), fn.cat(x * 2, x + 1, axis=1), normalized
 
     assert_like_dali(graph, LARGE, layout="HWC", tolerance=0.05)
+
+
+def test_cat_leaves_out_empty_samples_of_other_shapes(device):
+    boxes = [np.float32(picture(count, 4, seed=count)[..., 0]) for count in (3, 0, 300)]
+    nothing = [np.zeros(shape, np.float32) for shape in ((0, 0), (0, 4), (2, 0))]
+    got = run(lambda fn, _, a, b: fn.cat(a + 1, b, a), nothing, boxes, device=device)
+    assert_close(got, boxes)
 
 
 def test_a_join_of_images_is_one_kernel():

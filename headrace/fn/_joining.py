@@ -26,6 +26,8 @@ _SHORT = 32  # elements along a last axis that make too short a row for a kernel
 def cat(*inputs: DataNode, axis: int | None = None, axis_name: str | None = None, **common: Unpack[Common]) -> Planner:
     """Join samples along `axis` (0), or the axis named `axis_name`. Their types and other extents must match.
 
+    An empty sample whose other extents do not match is left out.
+
     >>> mirrored = fn.cat(images, fn.flip(images), axis_name="W")
     """
     check_inputs(inputs)
@@ -37,8 +39,9 @@ def cat(*inputs: DataNode, axis: int | None = None, axis_name: str | None = None
         if axis_name is not None and (len(axis_name) != 1 or axis_name not in layout):
             raise ArgumentError(f"axis_name={axis_name!r} is not an axis of the layout {layout!r}")
         along = layout.index(axis_name) if axis_name else checked_axis(axis or 0, rank)
-        _check_shapes(pieces, np.arange(rank) == along)
-        return joined(call, pieces, along, layout)
+        fitted = _with_empty_samples_fitted(pieces, along)
+        _check_shapes(fitted, np.arange(rank) == along)
+        return joined(call, fitted, along, layout)
 
     return plan
 
@@ -86,6 +89,19 @@ def check_alike(pieces: Sequence[Value]) -> int:
 def _named(pieces: Sequence[Value]) -> Value:
     """The first with a layout, if any has one."""
     return max(pieces, key=lambda piece: len(piece.layout))
+
+
+def _with_empty_samples_fitted(pieces: Sequence[Value], axis: int) -> Sequence[Value]:
+    """An empty sample takes the other extents of the first that is not empty, or else of the first."""
+    if all(np.count_nonzero(piece.shapes) == piece.shapes.size for piece in pieces):
+        return pieces
+    shapes = np.array([piece.shapes for piece in pieces])
+    is_filled = shapes.all(axis=2)
+    blanks = shapes[is_filled.argmax(axis=0), np.arange(shapes.shape[1])]
+    blanks[:, axis] = 0
+    is_kept = is_filled | np.delete(shapes == blanks, axis, axis=2).all(axis=2)
+    shapes = np.where(is_kept[..., None], shapes, blanks)
+    return [primitives.reshape(piece, own, piece.layout) for piece, own in zip(pieces, shapes)]
 
 
 def _check_shapes(pieces: Sequence[Value], may_differ: Array | bool) -> None:
