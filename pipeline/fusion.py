@@ -63,6 +63,8 @@ class Fusion:
     sampled_axes: tuple[int, int] | None = None
     fused: list[Value] = field(default_factory=list)
     _done: dict[tuple[Value, Window], int] = field(default_factory=dict)
+    _origins: dict[Window, Window] = field(default_factory=dict)
+    _pixels: dict[tuple[Window, int], Window] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         axis = self.root.layout.find("C")
@@ -105,6 +107,16 @@ class Fusion:
                 result = self.emit(Load(value.result or value, window, sampler, result))
             self._done[value, window] = result
         return self._done[value, window]
+
+    def whole_pixels(self, window: Window, count: int) -> Window:
+        """`window`, on the first `count` channels. Equal ones are one object, so what they read is lowered once."""
+        origin, axis = self._origins.get(window, window), self.channel_axis
+        if (origin.start[0, axis], origin.step[0, axis], origin.shapes[0, axis]) == (0, 1, count):
+            return origin
+        if (origin, count) not in self._pixels:
+            self._pixels[origin, count] = made = origin.along(axis, 0, 1, count)
+            self._origins[made] = origin
+        return self._pixels[origin, count]
 
     def sample_along(self, window: Window, source_axes: tuple[int, int]) -> tuple[tuple[int, int], bool] | None:
         """Make two axes the kernel's y and x, if it has no others. Returns them, and whether they are swapped."""
@@ -156,7 +168,7 @@ def move_window_before_stage(fusion: Fusion, value: Value, window: Window, sampl
             return "it mixes channels, and the next kernel does not hold the same ones of each pixel together"
         last = int(value.shapes[0, window.axes[axis]]) - 1
         picks = tuple(min(max(int(start[0] + step[0] * lane), 0), last) for lane in range(MAX_CHANNELS))
-        window = window.along(axis, 0, 1, value.mixes)
+        window = fusion.whole_pixels(window, value.mixes)
     places = {}
     for name, given in planes.items():
         if not (found := fusion.sample_along(window, given.axes)):

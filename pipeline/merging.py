@@ -73,10 +73,13 @@ def _unviewed(value: Any) -> tuple[Value, Window]:
 
 def _leaves(value: Any) -> list[Any]:
     """The values and planes that a tree of stages reads."""
-    if _is_open(value, Staged):
-        found = (leaf for given in value.arguments.values() for leaf in _leaves(given))
-        return list(dict.fromkeys(found))
-    return [value] if isinstance(value, Value | Anywhere) else []
+    found, seen = [value], {value}
+    for given in found:  # It grows. A stage may be reached along very many paths, and is opened once.
+        for argument in given.arguments.values() if _is_open(given, Staged) else ():
+            if isinstance(argument, Value | Anywhere) and argument not in seen:
+                seen.add(argument)
+                found.append(argument)
+    return [given for given in found if not _is_open(given, Staged)]
 
 
 def _reads(value: Any) -> int:
@@ -119,8 +122,8 @@ class _Join:
     def of_numbers(self, values: dict[int, Value]) -> Value | None:
         """Arguments, labels and boxes stay where the planner can see them."""
         batches = {}
-        for arm in self._taken:
-            if values[arm].shapes.prod(axis=1).max() > FEW * FEW or not (batch := at_hand(values[arm])):
+        for arm, value in values.items():  # A rehearsal counts too, or the kernel would change when no sample takes it.
+            if value.shapes.prod(axis=1).max() > FEW * FEW or not (batch := at_hand(value)):
                 return None
             batches[arm] = batch.packed()
         starts = bounds_of(np.array([len(batch.data) for batch in batches.values()]))

@@ -37,13 +37,13 @@ class Window:
 
     def then(self, inner: "Window") -> "Window":
         """This window onto what `inner` shows, as one onto `inner`'s source."""
+        live = inner.live if self.live is None else self.live if inner.live is None else self.live & inner.live
         if not inner.axes:
-            return self
+            return Window(self.axes, self.start, self.step, self.shapes, self.flips, live)
         start, step = inner.start.take(self.axes, 1), inner.step.take(self.axes, 1)
         axes = tuple(inner.axes[axis] if axis >= 0 else -1 for axis in self.axes)
         if -1 in self.axes:
             start = start * (np.array(self.axes) >= 0)
-        live = inner.live if self.live is None else self.live if inner.live is None else self.live & inner.live
         return Window(axes, start + step * self.start, step * self.step, self.shapes, self.flips or inner.flips, live)
 
     def along(self, axes: int | Sequence[int], start: Array | int, step: Array | int, size: Array | int) -> "Window":

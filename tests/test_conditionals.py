@@ -7,7 +7,7 @@ import pytest
 
 from headrace import extend, fn, math, types
 from headrace.errors import ArgumentError, DataError
-from headrace.kernels import cpu, guards
+from headrace.kernels import cpu, guards, table
 from headrace.kernels.expression import argument, float32, int1, where
 from headrace.kernels.trace import Trace
 from headrace.pipeline import conditionals, do_not_convert
@@ -114,10 +114,60 @@ def test_a_long_row_of_branches_does_not_double_the_kernel_each_time():
     assert 1 < int(pipe.explain().split()[0]) <= 6
 
 
-def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it():
+@pytest.fixture
+def launches(monkeypatch):
+    """The program and the table of each CPU kernel that runs."""
+    found, run = [], cpu.run
+    monkeypatch.setattr(cpu, "run", lambda *given: found.append(given[:2]) or run(*given))
+    return found
+
+
+def grey(x):
+    x = fn.color_space_conversion(x, image_type=types.RGB, output_type=types.GRAY)
+    return fn.color_space_conversion(x, image_type=types.GRAY, output_type=types.RGB)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_of_colour_branches_reads_its_input_once_or_twice(order, launches):
+    def graph(fn, _, x, flag):
+        for step in range(5):
+            if flag == step % 3:
+                x = grey(x) if step == 2 else fn.hue(x, hue=20)
+        return x[:, :, ::order]
+
+    got = first_output(conditional(graph, IMAGES, MIXED, layout="HWC"))
+    assert len(launches[0][0].reads) <= (2 if order == 1 else 3)
+    plain = [first_output(build(functools.partial(graph, flag=flag), IMAGES, layout="HWC")) for flag in range(3)]
+    assert_close(got, [plain[flag][place] for place, flag in enumerate(MIXED)])
+
+
+def test_a_stage_on_very_many_paths_is_joined_once():
+    def graph(fn, _, x, flag):
+        if flag:
+            for _ in range(50):
+                x = x | x
+            x = x ^ np.uint8(1)
+        return x
+
+    got = first_output(conditional(graph, IMAGES, MIXED))
+    assert_close(got, [x ^ bool(flag) for x, flag in zip(IMAGES, MIXED)])
+
+
+def test_a_branchs_scalar_is_read_only_for_its_own_samples(launches):
+    """A worker's scratch memory holds no other sample's."""
+    graph = lambda fn, _, x, flag: fn.reductions.max(x) if flag else np.uint8(7)
+    got = conditional(graph, IMAGES, MIXED).run()[0].as_array()
+    assert got.tolist() == [x.max() if flag else 7 for x, flag in zip(IMAGES, MIXED)]
+    program, rows = launches[-1]
+    is_read = np.array([rows[:, column + table.X_AXIS + table.HIGH] >= 0 for column, _ in program.reads])
+    assert is_read.sum(axis=0).tolist() == [1] * 6
+
+
+@pytest.mark.parametrize("then", [lambda x: fn.flip(brighter(x)), lambda x: fn.resize(x, size=9)])
+def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it(then):
     def graph(fn, _, x):
         if fn.external_source([MIXED, NONE, ALL]):
-            x = fn.flip(brighter(x))
+            x = then(x)
         return fn.crop_mirror_normalize(x, crop=(4, 4))
 
     pipe = conditional(lambda fn, _: graph(fn, _, fn.external_source(lambda: IMAGES)), batch_size=6)
@@ -161,20 +211,20 @@ class Twice(Scaler):
 
 
 def statements(fn, _, x, number):
-    state, table, pair = SimpleNamespace(x=x), {"x": x}, (x, 1)
+    state, items, pair = SimpleNamespace(x=x), {"x": x}, (x, 1)
     if number == 0:
         label = 10
     elif number == 1 and not x > 4:
         label, state.x, unused = 20, x * 2, "text"  # noqa: F841
     else:
-        label, table["x"], pair = 30, x - 1, (x + 7, 2)
+        label, items["x"], pair = 30, x - 1, (x + 7, 2)
     for step in range(3):
         if step == 1:
             continue
         if number == step or x == 5:
             x = x + 100
     choose = lambda a, b: a if a > b else b
-    return [x, label, state.x, table["x"], *pair, helper(x, number), Twice()(x, number), choose(x, number * 60)]
+    return [x, label, state.x, items["x"], *pair, helper(x, number), Twice()(x, number), choose(x, number * 60)]
 
 
 def test_statements_mean_for_each_sample_what_they_do_in_python(monkeypatch):
