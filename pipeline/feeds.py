@@ -32,10 +32,8 @@ class Feed:
     ) -> None:
         self._operator, self._batch_size = operator, batch_size
         spec: ExternalSource = operator.source
-        self._spec, self._serial = (
-            spec,
-            Puller(spec, batch_size, device if operator.device == "gpu" else None, allocate),
-        )
+        self._spec = spec
+        self._serial = Puller(spec, batch_size, device if operator.device == "gpu" else None, allocate)
         self._puller: Puller | ParallelPuller = self._serial
         self._queue: deque[list[Batch]] = deque()
         self._last: list[Batch] | None = None

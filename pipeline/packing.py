@@ -80,9 +80,10 @@ class Gathered:
         self._tensors: list[Any] = []  # in place of all that, if the first sample is on the device
         self._forms: dict[tuple[Any, int], DALIDataType] = {}
         self._fault: str | None = None
-        self.size = 0
+        self.count = self.size = 0  # of samples, and of the bytes that they take on the host
 
     def add(self, sample: Any) -> None:
+        """If this is interrupted, the sample is in the batch exactly when `count` has grown."""
         try:
             array = sample if type(sample) is np.ndarray else _as_array(sample)
             if (dtype := self._forms.get(form := (array.dtype, array.ndim))) is None:
@@ -92,14 +93,17 @@ class Gathered:
             return
         on_device = self._device and isinstance(array, torch.Tensor) and array.device == self._device.place
         if self._tensors or (on_device and not self._shapes):
-            self._tensors.append(snapshot(array))
+            tensor = snapshot(array)
+            self.count += 1
+            self._tensors.append(tensor)
             return
-        start, self.size = self.size, self.size + array.nbytes
-        if self.size > len(self._memory):
-            before, self._memory = self._memory, self._allocate(2 * self.size)
+        start, end = self.size, self.size + array.nbytes
+        if end > len(self._memory):
+            before, self._memory = self._memory, self._allocate(2 * end)
             self._memory[:start] = before[:start]
         target: Array = np.ndarray(array.shape, dtype.storage, self._memory, start)
         target[...] = array if type(array) is np.ndarray else _on_host(array)
+        self.count, self.size = self.count + 1, end
         self._shapes.append(array.shape)
 
     def batch(self, stream: Stream | None = None) -> Batch:

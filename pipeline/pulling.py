@@ -85,7 +85,7 @@ class Puller:
         self._iterator: Iterator[Any] | None = None
         self._ended = False
         self._begun: tuple[list[Gathered], int] | None = None  # the samples taken before an interrupt, and how many
-        self._unpacked: list[Any] = []  # a batch that the source gave just before an interrupt
+        self._unpacked: list[Any] = []  # a batch or a sample that the source gave just before an interrupt
         self._sizes = [0] * len(spec.outputs)  # of the last batch, in bytes
 
     @property
@@ -126,36 +126,43 @@ class Puller:
 
     def take(self, samples: range | None = None) -> list[Batch]:
         """The next batch of each output, or some of its `samples`. Raises `StopIteration` at the end of an epoch."""
+        iteration = self._position
         self._position += self._spec.is_indexed
         try:
-            return self._take(self._position - self._spec.is_indexed, samples)
+            return self._gather(iteration, samples) if self._spec.per_sample else self._take_whole(iteration)
         except INTERRUPTS:  # The same batch is still to come.
             self._position -= self._spec.is_indexed
             raise
 
-    def _take(self, iteration: int, samples: range | None) -> list[Batch]:
-        spec, epoch, size = self._spec, self._epoch, self._batch_size
-        if not spec.per_sample:
-            given, self._unpacked = self._unpacked, []
-            try:
-                given = given or [self._fetch(types.BatchInfo(iteration, epoch) if spec.batch_info else iteration)]
-                return [self.pack(part) for part in self._parts(given[0])]
-            except INTERRUPTS:
-                self._unpacked = given
-                raise
-        begun, self._begun = self._begun, None
-        outputs, done = begun or ([Gathered(self._device, self._allocate, last + last // 4) for last in self._sizes], 0)
-        for index in samples or range(done, size):
-            try:
-                data = self._fetch(types.SampleInfo(iteration * size + index, index, iteration, epoch))
-            except INTERRUPTS:
-                self._begun = None if samples else (outputs, index)
-                raise
-            for output, part in zip(outputs, self._parts(data)):
-                output.add(part)
-        self._sizes = [output.size for output in outputs]
-        with _blaming_the_data():
-            return [output.batch() for output in outputs]
+    def _take_whole(self, iteration: int) -> list[Batch]:
+        given, self._unpacked = self._unpacked, []
+        try:
+            index = types.BatchInfo(iteration, self._epoch) if self._spec.batch_info else iteration
+            given = given or [self._fetch(index)]
+            return [self.pack(part) for part in self._parts(given[0])]
+        except INTERRUPTS:
+            self._unpacked = given
+            raise
+
+    def _gather(self, iteration: int, samples: range | None) -> list[Batch]:
+        epoch, size = self._epoch, self._batch_size
+        begun = self._begun or ([Gathered(self._device, self._allocate, last + last // 4) for last in self._sizes], 0)
+        outputs, done = begun
+        given, self._unpacked, self._begun = self._unpacked, [], None
+        try:
+            for index in samples or range(done, size):
+                given = given or [self._fetch(types.SampleInfo(iteration * size + index, index, iteration, epoch))]
+                for output, part in zip(outputs, self._parts(given[0])):
+                    if output.count <= done:  # An interrupt may have come between two outputs.
+                        output.add(part)
+                given, done = [], done + 1
+            self._sizes = [output.size for output in outputs]
+            with _blaming_the_data():
+                return [output.batch() for output in outputs]
+        except INTERRUPTS:
+            if not samples:
+                self._begun, self._unpacked = (outputs, done), given
+            raise
 
     def pack(self, data: Any) -> Batch:
         with _blaming_the_data():
@@ -169,9 +176,10 @@ class Puller:
         if self._spec.is_indexed:
             return self._spec.source(index)
         if self._spec.cycle == "quiet" and self._position:
-            with contextlib.suppress(StopIteration):
+            try:  # Not `suppress`: an interrupt in its `__exit__` would lose the item.
                 return self._next()
-            self._start(self._epoch + 1)
+            except StopIteration:
+                self._start(self._epoch + 1)
         return self._next()
 
     def _next(self) -> Any:
@@ -184,10 +192,12 @@ class Puller:
                 if is_callback(source):
                     return source()
                 self._iterator = _opened(source)
-            return next(self._iterator)
+            for item in map(next, [self._iterator]):  # An interrupt can come straight after a plain call of `next`.
+                return item
+            raise StopIteration
         except INTERRUPTS:
             self._position -= 1
-            if inspect.isgenerator(self._iterator):  # The interrupt has ended it.
+            if inspect.isgenerator(self._iterator) and not self._iterator.gi_frame:  # The interrupt has ended it.
                 self._iterator = _reopened(source, self._position)
             raise
         except StopIteration:

@@ -60,6 +60,11 @@ os.register_at_fork(after_in_child=_forked)
 threading._register_atexit(_exit)  # type: ignore[attr-defined]  # `atexit` would only run once the threads had ended.
 
 
+def usable_cores() -> int:
+    """A container or a job scheduler may allow the process fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def stop_if_exiting() -> None:
     if _exiting.is_set():
         raise HeadraceError("Python is exiting")
@@ -77,14 +82,19 @@ class Task(Generic[T]):
         self.is_done = False
         self.waits_for: Task[Any] | None = None  # one that is cancelled with it
 
-    def _run(self) -> None:
-        if self._claim.setdefault("runs", True):
-            try:
-                self._value = self._work()
-            except BaseException as error:
-                self._error = error
-            self._end()
-            del self  # An error's traceback holds this frame, and a cycle would hold a batch's memory.
+    def _run(self, prepare: Callable[[], None] | None) -> bool:
+        """Returns False if it was cancelled. An error in `prepare` is the task's own."""
+        if not self._claim.setdefault("runs", True):
+            return False
+        try:
+            if prepare:
+                prepare()
+            self._value = self._work()
+        except BaseException as error:
+            self._error = error
+        self._end()
+        del self  # An error's traceback holds this frame, and a cycle would hold a batch's memory.
+        return True
 
     def _end(self) -> None:
         self._work, self.waits_for, self.is_done = None, None, True
@@ -140,21 +150,18 @@ class _Queue(SimpleQueue[Task[Any] | None]):
         while task := self.get():
             if self.is_closed:
                 task.cancel()
-            elif prepare:
-                task._work, prepare = partial(_after, prepare, task._work), None
-            task._run()
+            if task._run(prepare):
+                prepare = None
             self.finish(task)
             del task
         self.put(None)
 
 
-def _after(prepare: Callable[[], None], work: Callable[[], T]) -> T:
-    prepare()
-    return work()
-
-
 class Threads:
-    """Up to `count` threads, started as they are needed. They end when this is closed or dropped."""
+    """Up to `count` threads, started as they are needed. They end when this is closed or dropped.
+
+    Each calls `prepare` before the first task that it runs.
+    """
 
     def __init__(self, count: int, name: str, prepare: Callable[[], None] | None = None) -> None:
         self._queue, self._name, self._prepare = _Queue(count), name, prepare

@@ -3,11 +3,13 @@
 import itertools
 import os
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 from headrace.errors import FunctionError
+from headrace.pipeline.threads import Threads
 from tests.numbered import FILL, over, saved, taken, write_numbered
 from tests.support import ROOT, build, labels_of, python
 
@@ -42,11 +44,24 @@ def numbers():
         yield np.int32([number, -number])
 
 
+def counter():
+    counted = itertools.count()
+    return lambda: np.int32(next(counted))
+
+
+def pairs(fn):
+    samples = [(np.int32(number), np.int32(-number)) for number in range(7)]
+    first, second = fn.external_source(samples, num_outputs=2, batch=False, cycle=True)
+    return 10 * first + second
+
+
 SOURCES = {
     "none": lambda fn: fn.random.uniform(),
     "batches": lambda fn: fn.external_source(lambda number: np.int32([number, -number])),
     "samples": lambda fn: fn.external_source(lambda info: np.int32(info.idx_in_epoch), batch=False),
     "generator": lambda fn: fn.external_source(numbers),
+    "cycled pairs": pairs,
+    "counter": lambda fn: fn.external_source(counter(), batch=False),
     "workers": lambda fn: fn.external_source(lambda info: np.int32(info.idx_in_epoch), parallel=True),
 }
 
@@ -115,6 +130,15 @@ def test_a_state_saved_after_a_worker_died_resumes_with_the_lost_batch(path):
             next(dying)
     resumed.load_state_dict(saved(dying))
     assert before + taken(resumed) == taken(whole)
+
+
+def test_a_thread_is_prepared_though_its_first_task_was_cancelled(monkeypatch):
+    cancelled, prepared, run = threading.Event(), [], threading.Thread.run
+    monkeypatch.setattr(threading.Thread, "run", lambda thread: (cancelled.wait(), run(thread)))
+    pool = Threads(1, "late", lambda: prepared.append(threading.current_thread().name))
+    assert pool.submit(int).cancel()
+    cancelled.set()
+    assert [pool.submit(prepared.copy).result() for _ in range(2)] == [["late"]] * 2
 
 
 STORM = """
