@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from headrace import __version__, demo, doctor, indexing, inspecting, packing
 from headrace.errors import HeadraceError
 from headrace.opening import open_path
+from headrace.pipeline.threads import usable_cores
 
 
 def _count(text: str) -> int:
@@ -53,7 +53,7 @@ def _index(given: argparse.Namespace) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     sweeping = argparse.ArgumentParser(add_help=False)
-    sweeping.add_argument("--threads", type=_count, default=os.cpu_count(), help="default: one for each core")
+    sweeping.add_argument("--threads", type=_count, default=usable_cores(), help="default: one for each core")
     sweeping.add_argument("--root", type=Path, metavar="FOLDER", help="of the pictures in a list or in annotations")
     opening = argparse.ArgumentParser(add_help=False, parents=[sweeping])
     opening.add_argument("--database", metavar="NAME", help="an LMDB's sub-database")
@@ -83,11 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--verify", action="store_true", help="decode every picture")
     command.add_argument("--limit", type=_count, metavar="N", help="look at only so many records, evenly spread")
     command.add_argument(
-        "--output",
-        "--sheet",
-        type=_png,
-        default="headrace-inspect.png",
-        help="the contact sheet (default: %(default)s)",
+        "--output", type=_png, default="headrace-inspect.png", help="the contact sheet (default: %(default)s)"
     )
     command.add_argument("--no-sheet", dest="output", action="store_const", const=None, help="write no file")
     command.set_defaults(run=_inspect)

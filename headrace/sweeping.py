@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +11,7 @@ from tqdm import tqdm
 from headrace.errors import SampleError
 from headrace.kernels.jpeg_loops import loops
 from headrace.pipeline.cpu_executor import HostSurface
+from headrace.pipeline.threads import Task, Threads
 from headrace.readers.decoding import Regions, Route
 from headrace.readers.pictures import Pictures
 from headrace.readers.samples import Dataset, Samples
@@ -47,8 +47,8 @@ def sweep(
     `work` returns the faults that it can go on from. If it raises `SampleError`, it gets the group without that one.
     """
     groups = deque(np.split(records, range(_GROUP, len(records), _GROUP)))
-    pool, attempt = ThreadPoolExecutor(threads), partial(_attempt, dataset, work)
-    running: deque[tuple[int, Future[tuple[T | None, list[str]]]]] = deque()
+    pool, attempt = Threads(threads, "headrace-sweep"), partial(_attempt, dataset, work)
+    running: deque[tuple[int, Task[tuple[T | None, list[str]]]]] = deque()
     try:
         with tqdm(desc=title, total=len(records), unit=" records", disable=not title) as progress:
             while groups or running:
@@ -58,7 +58,7 @@ def sweep(
                 yield task.result()
                 progress.update(size)
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.close()
 
 
 def decode_each(pictures: Pictures, use: Callable[[int, Array], None]) -> Faults:
@@ -73,10 +73,8 @@ def decode_each(pictures: Pictures, use: Callable[[int, Array], None]) -> Faults
             for doubt in regions.seeker.doubts() if regions.seeker else ():
                 if doubt.sample == sample:
                     raise doubt
-            use(
-                sample,
-                np.ndarray(pictures.shapes[sample], np.uint8, memory, regions.firsts[sample], regions.strides[sample]),
-            )
+            shape, first, strides = pictures.shapes[sample], regions.firsts[sample], regions.strides[sample]
+            use(sample, np.ndarray(shape, np.uint8, memory, first, strides))
         except SampleError as error:
             faults[sample] = str(error)
     return faults

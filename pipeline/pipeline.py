@@ -28,6 +28,7 @@ from headrace.pipeline.sources import open_readers, order_named
 from headrace.pipeline.state import State
 from headrace.pipeline.stats import Stats, Totals
 from headrace.pipeline.tensors import TensorList, TensorListCPU, TensorListGPU
+from headrace.pipeline.threads import usable_cores
 from headrace.readers.order import RecordOrder
 from headrace.types import CPU_ONLY_DEVICE_ID, DALIDataType
 
@@ -88,7 +89,7 @@ class Pipeline:
         for name, value in tuning.items():
             dismiss(name, value, ARGUMENTS)
         if num_threads in (None, -1):
-            num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+            num_threads = usable_cores()
         if isinstance(prefetch_queue_depth, dict):
             prefetch_queue_depth = max(prefetch_queue_depth.values())
         self.max_batch_size = _positive("batch_size", batch_size)
