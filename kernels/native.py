@@ -17,7 +17,8 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from headrace.compiling import CPU_FEATURES, cached
+from headrace.code_cache import cached
+from headrace.compiling import CPU_FEATURES
 from headrace.errors import HeadraceError
 from headrace.kernels.expression import argument, dtype, float16, int1, int8, int64, pointer, tensor
 from headrace.kernels.guards import Section, sections

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
-from headrace import compiling
+from headrace import code_cache
 from tests.support import python
 
 SOURCE = "from headrace.compiling import compiled\n@compiled\ndef first(values):\n    return values[0]\n"
@@ -25,7 +25,7 @@ def fresh(tmp_path, monkeypatch):
     (tmp_path / "module.py").write_text(SOURCE)
 
     def load():
-        compiling._checksum.cache_clear()
+        code_cache._checksum.cache_clear()
         return runpy.run_path(str(tmp_path / "module.py"), run_name=__name__)["first"]
 
     return load
