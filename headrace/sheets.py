@@ -107,10 +107,8 @@ def _as_bytes(images: list[Array]) -> list[Array]:
     if images[0].dtype == np.uint8:
         return images
     values = [np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0) for image in images]
-    low, high = (
-        np.min([v.min(axis=(0, 1)) for v in values], axis=0),
-        np.max([v.max(axis=(0, 1)) for v in values], axis=0),
-    )
+    low = np.min([v.min(axis=(0, 1)) for v in values], axis=0)
+    high = np.max([v.max(axis=(0, 1)) for v in values], axis=0)
     if low.min() >= 0:  # It was not normalised, so its colours keep their balance.
         top = high.max()
         low, high = np.float32(0), np.float32(255 if 64 < top <= 255 else max(top, 1))

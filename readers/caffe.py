@@ -16,13 +16,11 @@ from headrace.readers.samples import Samples, bounds_of
 from headrace.readers.signatures import formats_of
 from headrace.types import Array
 
-DATUMS, CAFFE2, PICKLES, PICTURES, UNKNOWN = (
-    "Caffe Datums",
-    "Caffe2's TensorProtos",
-    "pickles",
-    "bare pictures",
-    "records of an unknown kind",
-)
+DATUMS = "Caffe Datums"
+CAFFE2 = "Caffe2's TensorProtos"
+PICKLES = "pickles"
+PICTURES = "bare pictures"
+UNKNOWN = "records of an unknown kind"
 _SURVEYED = 15  # records, so that one damaged record does not decide what a database holds
 _KINDS = ("an encoded picture", "raw bytes", "raw floats")
 _ENCODED, _RAW, _FLOAT = range(3)

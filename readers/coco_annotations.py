@@ -96,9 +96,8 @@ def _name_of(found: Annotations, place: Any) -> str:
 def _gathered(values: Array, counts: Array, chosen: Array) -> Array:
     """Some of the runs of `values`, which have these counts."""
     bounds = bounds_of(counts[chosen])
-    copy_runs(
-        result := np.empty(bounds[-1], values.dtype), bounds[:-1], values, bounds_of(counts)[chosen], counts[chosen]
-    )
+    result = np.empty(bounds[-1], values.dtype)
+    copy_runs(result, bounds[:-1], values, bounds_of(counts)[chosen], counts[chosen])
     return result
 
 
@@ -135,10 +134,8 @@ def _arrange(file: Columns, options: Options, wanted: Wanted) -> Annotations:
         raise DataError("is empty: it has no pictures" + " with objects" * options.skip_empty)
     labels = np.asarray(file.categories)[kept]
     labels = _narrowed(labels) if options.avoid_class_remapping else _labels(labels, np.asarray(file.listed_categories))
-    boxes, names = (
-        np.asarray(file.boxes).reshape(-1, 4).take(kept, axis=0),
-        np.array(file.names, object)[images].tolist(),
-    )
+    boxes = np.asarray(file.boxes).reshape(-1, 4).take(kept, axis=0)
+    names = np.array(file.names, object)[images].tolist()
     found = Annotations(names, ragged(boxes, counts, 4), ragged(labels, counts))
     for place in np.flatnonzero(np.isin(kept, list(file.faults))) if file.faults else ():
         part, cause = file.faults[kept[place]]
@@ -153,9 +150,10 @@ def _arrange(file: Columns, options: Options, wanted: Wanted) -> Annotations:
             raise DataError(f"has no width or height for {names[unsized]!r}")
     if wanted.polygons or wanted.masks:
         _add_outlines(found, file, kept)
-    for points in (found.boxes, found.vertices)[: options.ratio * (1 + wanted.polygons)]:
-        pairs = points.data.reshape(-1, 2)
-        pairs /= np.repeat(found.sizes[:, ::-1].astype(np.float32), points.shapes.prod(axis=1) // 2, axis=0)
+    if options.ratio:
+        for points in (found.boxes, found.vertices) if wanted.polygons else (found.boxes,):
+            pairs = points.data.reshape(-1, 2)
+            pairs /= np.repeat(found.sizes[:, ::-1].astype(np.float32), points.shapes.prod(axis=1) // 2, axis=0)
     return found
 
 

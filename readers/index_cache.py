@@ -97,9 +97,8 @@ class Hashes:
 class IndexCache:
     def __init__(self, root: Path, limit: int) -> None:
         self.root, self.folder, self.limit = root, root / f"{_FOLDER}{VERSION}", limit
-        self.problem = (
-            "" if limit else "there is no home folder, or HEADRACE_CACHE_LIMIT is 0"
-        )  # why the last `add` stored nothing
+        # Why the last `add` stored nothing.
+        self.problem = "" if limit else "there is no home folder, or HEADRACE_CACHE_LIMIT is 0"
         self.suspects: set[int] = set()  # the keys of damaged files that could not be stored
         self.sound = Hashes()  # of the files that this process has walked, and found no damage in
         self._segments: list[_Segment] = []

@@ -219,11 +219,9 @@ def _pass_refinement(record: int, table: Any, work: Work, band: Band, order: Arr
             values[(lowest_one(target) & _u(63)) * _u(CHUNK)], known = value, known | fresh
         passed, ended = count_ones(waiting), max(ended - 1, 0)
         gathered = _appended(gathered, _peek_whole(bit), passed) << (-count_ones(old) & _u(63))
-        work.corrections[_u(slot)], work.nonzero[block], bit = (
-            deposit(reversed_bits(gathered), old),
-            known,
-            bit + passed,
-        )
+        work.corrections[_u(slot)] = deposit(reversed_bits(gathered), old)
+        work.nonzero[block] = known
+        bit += passed
         if bit > limit:
             break
     return bit

@@ -46,10 +46,8 @@ def describe(record: Array, header: Array, box: Array, picture: Array) -> None:
     """Fill in the columns that follow from the header and the box."""
     for axis in range(2):
         picture[layout.BOX_TOP + axis], picture[layout.BOX_ROWS + axis] = box[axis], box[2 + axis] - box[axis]
-    picture[layout.GRID_COLUMNS], picture[layout.LAST_PAIR] = (
-        -(-header[WIDTH] // header[MCU_WIDTH]),
-        header[TABLE_PAIRS] - 1,
-    )
+    picture[layout.GRID_COLUMNS] = -(-header[WIDTH] // header[MCU_WIDTH])
+    picture[layout.LAST_PAIR] = header[TABLE_PAIRS] - 1
     picture[layout.COLOURS] = layout.GREY if header[COMPONENTS] == 1 else layout.YCBCR + header[IS_RGB]
     for component in range(header[COMPONENTS]):
         plane = picture[layout.PLANES + component * layout.PLANE_COLUMNS :]

@@ -47,9 +47,8 @@ def _pitch(picture: Array, x: Array) -> int:
 
 @inlined
 def _axes(picture: Array, component: int) -> tuple[Array, Array]:
-    return picture[PLANES + component * PLANE_COLUMNS + 1 :], picture[
-        PLANES + component * PLANE_COLUMNS + 1 + AXIS_COLUMNS :
-    ]
+    first = PLANES + component * PLANE_COLUMNS + 1
+    return picture[first:], picture[first + AXIS_COLUMNS :]
 
 
 @apart

@@ -48,17 +48,13 @@ def _copy(text: Array, copy: Array) -> tuple[int, int, int, int, int]:
                 cut = at, to - 1, start, end
         elif byte in (_OPEN, _OPEN_LIST):
             depth += 1
-            is_object, is_list = (
-                byte == _OPEN if depth == 1 else is_object,
-                byte == _OPEN_LIST if depth == 2 else is_list,
-            )
+            is_object = byte == _OPEN if depth == 1 else is_object
+            is_list = byte == _OPEN_LIST if depth == 2 else is_list
         elif byte in (_CLOSE, _CLOSE_LIST):
             depth -= 1
         elif (byte == _N and _has(text, at - 1, _NAN)) or (byte == _I and _has(text, at - 1, _INFINITY)):
-            at, to = (
-                at + (len(_NAN) if byte == _N else len(_INFINITY)) - 1,
-                to - 1 - (to > 1 and copy[to - 2] == _MINUS),
-            )
+            at += (len(_NAN) if byte == _N else len(_INFINITY)) - 1
+            to -= 1 + (to > 1 and copy[to - 2] == _MINUS)
             for letter in _NULL:
                 copy[to], to = letter, to + 1
     return to, cut[0], cut[1], cut[2], cut[3]

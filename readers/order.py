@@ -131,9 +131,8 @@ class RecordOrder:
         for shard_id, seed in seeds.items():
             shard = self._shard(how, shard_id, epoch)
             # Ranks take a sampler's indices in turn, so that together they follow its order.
-            own = records[
-                slice(shard, None, how.num_shards) if self.draws else _part(len(records), shard, how.num_shards)
-            ]
+            part = slice(shard, None, how.num_shards) if self.draws else _part(len(records), shard, how.num_shards)
+            own = records[part]
             yield own[_shuffle(len(own), how.shuffle_block, seed, epoch, shard)] if how.random_shuffle else own.copy()
 
     def whole_shard(self, epoch: int) -> Array:

@@ -36,9 +36,8 @@ class Headers:
         require(forms != jpeg_header.CUT_SHORT, lambda _: cut_short("JPEG"), DataError)
         require(forms != jpeg_header.MALFORMED, lambda _: "the JPEG's header is damaged", DataError)
         self.channels = np.where(headers[:, COMPONENTS] == 1, 1, 3)
-        self.whites = np.full(
-            len(headers), 255
-        )  # Palette indices and wide integers, which are not to be scaled, have 0.
+        # Palette indices and wide integers, which are not to be scaled, have 0.
+        self.whites = np.full(len(headers), 255)
         self.pngs: Array | None = None
         self.others: dict[int, tuple[str, pillow_decoder.Header]] = {}
         self.itemsize = 1
@@ -90,9 +89,8 @@ class Headers:
             raise SampleError(int(samples[row]), cut_short("PNG") if is_cut else "the PNG's header is damaged")
         for row in np.flatnonzero(own[:, png_header.HAS_NOTES] & (own[:, png_header.ORIENTATION] == 1)).tolist():
             sample = int(samples[row])
-            own[row, png_header.ORIENTATION] = pillow_decoder.header(self.files[sample], "PNG", sample, upright, False)[
-                2
-            ]
+            found = pillow_decoder.header(self.files[sample], "PNG", sample, upright, False)
+            own[row, png_header.ORIENTATION] = found.orientation
         if not upright:
             own[:, png_header.ORIENTATION] = 1
         self.pngs = np.zeros((len(self.headers), png_header.COLUMNS), np.int64)

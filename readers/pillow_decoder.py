@@ -124,10 +124,8 @@ def _special_tiff(record: Array, upright: bool) -> Header | None:
     tags.load(file)
     height, width = tags[TiffImagePlugin.IMAGELENGTH], tags[TiffImagePlugin.IMAGEWIDTH]
     bands, (bits, *_) = tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1), tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
-    kind, colours = (
-        tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0],
-        tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1),
-    )
+    kind = tags.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0]
+    colours = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION, 1)
     extras = tags.get(TiffImagePlugin.EXTRASAMPLES, ())
     if kind not in (_UNSIGNED, _SIGNED, _FLOAT, _UNDEFINED) or not 0 < bits <= 64:
         raise ValueError("its values are not integers or real numbers")

@@ -118,10 +118,8 @@ def _draw(rows: int, size: int, header: Array, job: Array, as_stored: bool, spac
     line = pointer(zeros + header[png.ROW_BYTES], np.uint16)
     for number in range(1, 8) if header[png.INTERLACED] else range(1):
         y0, x0, down, across = _PASSES[number]
-        height, pitch = (
-            _count(header[png.HEIGHT], y0, down),
-            1 + (_count(header[png.WIDTH], x0, across) * bits + 7 >> 3),
-        )
+        height = _count(header[png.HEIGHT], y0, down)
+        pitch = 1 + (_count(header[png.WIDTH], x0, across) * bits + 7 >> 3)
         if pitch == 1:
             continue
         if rows + height * pitch > end:

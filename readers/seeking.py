@@ -80,10 +80,8 @@ class Seeker:
     def save(self, patience: float = 0.5) -> None:
         """Store the entries that were built."""
         if len(built := np.flatnonzero(self.built)):
-            entries, damaged = (
-                [self.entries[sample] for sample in built.tolist()],
-                self.entries.verdicts(built) >= SURPLUS,
-            )
+            entries = [self.entries[sample] for sample in built.tolist()]
+            damaged = self.entries.verdicts(built) >= SURPLUS
             self.cache.add(self.keys[built], entries, damaged, self._found.sources[built], patience)
 
 
