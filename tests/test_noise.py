@@ -63,3 +63,18 @@ def test_each_batch_gets_new_noise():
 def test_a_bad_probability_names_the_operator():
     with pytest.raises(ArgumentError, match=r"noise\.salt_and_pepper: prob=2 must be from 0 to 1"):
         run(lambda fn, _, data: fn.noise.salt_and_pepper(data, prob=2), FLAT)
+
+
+@pytest.mark.parametrize("mean", [0.3, 7.5, 8.0, 60.0])
+def test_shot_noise_has_poissons_distribution(device, mean):
+    (noisy,) = run(lambda fn, _, x: fn.noise.shot(x, factor=2), [np.full(20_000, 2 * mean, np.float32)], device=device)
+    chances = np.exp(-mean) * np.cumprod([1, *(mean / np.arange(1, 150))])
+    assert (noisy % 2 == 0).all()
+    shares = np.bincount((noisy / 2).astype(int), minlength=150) / noisy.size
+    np.testing.assert_allclose(shares.cumsum(), chances.cumsum(), atol=0.012)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_shot_noise_counts_nothing_below_zero_and_needs_a_factor(device, dtype):
+    data, graph = [np.array([-7, 0], dtype)] * 2, lambda fn, _, data, factor: fn.noise.shot(data, factor=factor)
+    assert_close(run(graph, data, list(np.float32([0, 3])), device=device), [data[0], data[0] * 0])

@@ -82,3 +82,19 @@ def test_each_sample_may_list_its_own_classes():
 def test_errors(graph, cause):
     with pytest.raises(ArgumentError, match=f"random_object_bbox: .*{cause}"):
         run(lambda _, __, x: graph(x), [MASK])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wanted"),
+    [
+        ({}, {(0, 1), (1, 0), (1, 2)}),
+        ({"threshold": 1.5}, {(1, 0), (1, 2)}),
+        ({"value": 2}, {(1, 0)}),
+        ({"value": 9}, set(np.ndindex(2, 3))),
+    ],
+)
+def test_a_random_pixel_is_of_the_foreground_where_that_is_asked_for_and_present(arguments, wanted):
+    graph = lambda fn, _, masks, flags: fn.segmentation.random_mask_pixel(masks, foreground=flags, **arguments)
+    drawn = run(graph, [np.uint8([[0, 1, 0], [2, 0, 3]])] * 200, list(np.int32([1, 0] * 100)))
+    assert drawn[0].dtype == np.int64
+    assert (set(map(tuple, drawn[::2])), set(map(tuple, drawn[1::2]))) == (wanted, set(np.ndindex(2, 3)))

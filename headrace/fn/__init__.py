@@ -22,8 +22,10 @@ from headrace.fn._boxes import *
 from headrace.fn._colour import *
 from headrace.fn._constants import *
 from headrace.fn._conversion import *
+from headrace.fn._crop_windows import *
 from headrace.fn._cropping import *
 from headrace.fn._declaration import missing_operators, operators_in
+from headrace.fn._distortions import *
 from headrace.fn._dumping import *
 from headrace.fn._epochs import *
 from headrace.fn._erasing import *
@@ -34,6 +36,8 @@ from headrace.fn._joining import *
 from headrace.fn._linear import *
 from headrace.fn._mixing import *
 from headrace.fn._pasting import *
+from headrace.fn._properties import *
+from headrace.fn._relabelling import *
 from headrace.fn._resizing import *
 from headrace.fn._shaping import *
 from headrace.fn._tables import *

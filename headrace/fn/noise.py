@@ -7,7 +7,8 @@ import numpy as np
 from headrace import types
 from headrace.fn._declaration import Planner, Random, missing_operators, operator
 from headrace.fn._levels import as_elements, within
-from headrace.kernels import noise
+from headrace.kernels import noise, poisson
+from headrace.kernels.stage import Stage
 from headrace.pipeline.arguments import PerSample
 from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
@@ -16,7 +17,7 @@ from headrace.pipeline.values import Parameter, Position, Value
 from headrace.pipeline.window import dense_strides
 from headrace.types import Array
 
-__all__ = ["gaussian", "salt_and_pepper"]
+__all__ = ["gaussian", "salt_and_pepper", "shot"]
 __getattr__ = missing_operators(__name__, __all__)
 
 
@@ -43,13 +44,31 @@ def gaussian(
     """
 
     def plan(call: Call, data: Value) -> Value:
-        is_wide = data.dtype.storage.itemsize > 2 and data.dtype is not types.FLOAT
-        sums = types.FLOAT64 if is_wide else types.FLOAT
-        given = {name: call.scalars(name).astype(sums.storage) for name in ("mean", "stddev")}
-        noisy = apply(noise.gaussian, sums, value=data, **given, **random_operands(call.keys(), data.shapes))
-        return convert(noisy, data.dtype)
+        return _noisy(call, noise.gaussian, data, "mean", "stddev")
 
     return plan
+
+
+@operator()
+def shot(data: DataNode, /, *, factor: PerSample[float] = 20.0, **random: Unpack[Random]) -> Planner:
+    """Count photons: each element becomes `factor` times a Poisson draw whose mean is the element over `factor`.
+
+    A negative mean counts as 0, and a `factor` of 0 changes nothing. Integers are rounded and saturated.
+
+    >>> dim_light = fn.noise.shot(images, factor=8.0)
+    """
+
+    def plan(call: Call, data: Value) -> Value:
+        return _noisy(call, poisson.shot, data, "factor")
+
+    return plan
+
+
+def _noisy(call: Call, stage: Stage, data: Value, *names: str) -> Value:
+    is_wide = data.dtype.storage.itemsize > 2 and data.dtype is not types.FLOAT
+    sums = types.FLOAT64 if is_wide else types.FLOAT
+    given = {name: call.scalars(name).astype(sums.storage) for name in names}
+    return convert(apply(stage, sums, value=data, **given, **random_operands(call.keys(), data.shapes)), data.dtype)
 
 
 @operator()

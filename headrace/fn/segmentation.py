@@ -7,20 +7,61 @@ import numpy as np
 
 from headrace import types
 from headrace.errors import ArgumentError, require
-from headrace.fn._declaration import Definition, Random, missing_operators, operator
+from headrace.fn._declaration import Definition, Planner, Random, missing_operators, operator
+from headrace.kernels import masking
 from headrace.pipeline.arguments import Floats, PerSample
 from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.objects import Objects, find_objects
-from headrace.pipeline.primitives import convert
+from headrace.pipeline.primitives import apply, convert
 from headrace.pipeline.values import Batch, Value
+from headrace.pipeline.window import dense_strides
 from headrace.readers import keys
 from headrace.readers.samples import bounds_of
 from headrace.types import Array
 
-__all__ = ["random_object_bbox"]
+__all__ = ["random_mask_pixel", "random_object_bbox"]
 __getattr__ = missing_operators(__name__, __all__)
 Integers = int | Sequence[int]
+
+
+@operator(devices=("cpu",))
+def random_mask_pixel(
+    masks: DataNode,
+    /,
+    *,
+    foreground: PerSample[int] = 0,
+    threshold: PerSample[float] | None = None,
+    value: PerSample[int] | None = None,
+    **arguments: Unpack[Random],
+) -> Planner:
+    """The int64 position of a random element. Where `foreground` is not 0, it is of the foreground, if there is any.
+
+    That is whatever is above `threshold` (0), or in a mask of integers, equal to `value`.
+
+    >>> centre = fn.segmentation.random_mask_pixel(images, foreground=1, threshold=200)
+    """
+    if threshold is not None and value is not None:
+        raise ArgumentError("threshold and value cannot both be given")
+
+    def plan(call: Call, data: Value) -> Batch:
+        if value is not None and data.dtype.is_float:
+            raise ArgumentError(f"value needs masks of integers, not {data.dtype.label}; give a threshold")
+        sizes, shares = data.shapes.prod(axis=1), call.uniform(1)
+        require(sizes > 0, lambda _: "the mask is empty")
+        places, wanted = (shares * sizes).astype(np.int64), call.scalars("foreground") != 0
+        if wanted.any():
+            if value is None:
+                marks = apply(masking.above, types.BOOL, value=data, level=call.scalars("threshold", 0.0))
+            else:
+                marks = apply(masking.equal, types.BOOL, value=data, level=call.scalars("value").astype(np.int64))
+            found, bounds = np.flatnonzero(call.on_host(marks).packed().data), bounds_of(sizes)
+            firsts = np.searchsorted(found, bounds)
+            wanted &= (counts := np.diff(firsts)) > 0
+            places[wanted] = found[(firsts[:-1] + (shares * counts).astype(np.int64))[wanted]] - bounds[:-1][wanted]
+        return Batch.stacked(places[:, None] // dense_strides(data.shapes) % data.shapes)
+
+    return plan
 
 
 @operator(devices=("cpu",))
