@@ -1,6 +1,6 @@
 """headrace loads and augments training images, with NVIDIA DALI's Python API."""
 
-from headrace import data_node, distributed, extend, fn, io, math, ops, tensors, test_utils, tfrecord, types
+from headrace import backend, data_node, distributed, extend, fn, io, math, ops, tensors, test_utils, tfrecord, types
 from headrace.pipeline import Pipeline, pipeline_def
 from headrace.pipeline.subscripts import newaxis
 from headrace.sheets import show
@@ -8,6 +8,7 @@ from headrace.sheets import show
 __version__ = "0.1.0"
 __all__ = [
     "Pipeline",
+    "backend",
     "data_node",
     "distributed",
     "extend",

@@ -1,16 +1,51 @@
 """What `Pipeline.run` returns: batches that the user owns, with DALI's methods."""
 
+import ctypes
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from headrace import types
-from headrace.errors import HeadraceError
+from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.executor import download
 from headrace.pipeline.values import Batch
 from headrace.types import Array, DALIDataType
+
+
+def copy_into(target: torch.Tensor, source: torch.Tensor, stream: Any) -> None:
+    """`stream` is torch's, or a raw handle. Without one, the copy has ended on return."""
+    if not source.is_cuda:
+        target.copy_(source)
+        return
+    chosen = current = torch.cuda.current_stream(source.device)
+    if stream is not None:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "value", stream))
+        chosen = torch.cuda.get_stream_from_external(handle or 0, source.device)
+        chosen.wait_stream(current)
+        source.record_stream(chosen)
+    with torch.cuda.stream(chosen):
+        target.copy_(source)
+    if stream is None:
+        chosen.synchronize()
+
+
+def _copy_to_address(source: torch.Tensor, pointer: Any, stream: Any, non_blocking: bool) -> None:
+    address, size = getattr(pointer, "value", pointer), source.nbytes
+    if not size:
+        return
+    if not address:
+        raise ArgumentError("the pointer is null")
+    if not source.is_cuda:
+        ctypes.memmove(address, source.data_ptr(), size)
+        return
+    memory = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+    target = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=memory))
+    copy_into(target, source.reshape(-1).view(torch.uint8), stream)
+    if stream is not None and not non_blocking:
+        torch.cuda.synchronize(source.device)
 
 
 class Tensor:
@@ -37,6 +72,19 @@ class Tensor:
 
     def as_cpu(self) -> "TensorCPU":
         return TensorCPU(self._data.cpu(), self._layout)
+
+    def copy_to_external(
+        self, ptr: Any, cuda_stream: Any = None, non_blocking: bool = False, use_copy_kernel: bool = False
+    ) -> None:
+        """Copy the bytes to an address in the same kind of memory, which must have room for them."""
+        _copy_to_address(self._data, ptr, cuda_stream, non_blocking)
+
+    def as_torch(self) -> torch.Tensor:
+        return self._data
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._data.__cuda_array_interface__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """NumPy has no bfloat16, so that comes as float32."""
@@ -122,6 +170,11 @@ class TensorList:
 
     def as_tensor(self) -> Tensor:
         return self._sample(self.as_torch(), self.layout() and "N" + self.layout())
+
+    def copy_to_external(self, *arguments: Any, **named: Any) -> None:
+        """Like a tensor's, for all the samples, one after another."""
+        flat = self._batch.tensor(0, [int(self._batch.shapes.prod(axis=1).sum())])
+        self._sample(flat, "").copy_to_external(*arguments, **named)
 
     def as_array(self) -> Array:
         return np.asarray(self.as_tensor())

@@ -143,7 +143,7 @@ def test_misuse_is_named():
         (lambda: Pipeline(2).run(), HeadraceError, "no outputs"),
         (lambda: fn.optical_flow, AttributeError, "headrace.fn.optical_flow is not implemented"),
         (lambda: fn.readers.video, AttributeError, "headrace.fn.readers.video is not implemented"),
-        (lambda: fn.flip(fn.readers.caffe(path="x")), ArgumentError, "not a list of 2; unpack it"),
+        (lambda: fn.flip(tuple(fn.readers.caffe(path="x"))), ArgumentError, "not a tuple of 2; unpack it"),
         (lambda: fn.flip(fn.random.uniform().gpu(), device="cpu"), ArgumentError, "must be on the CPU"),
         (lambda: fn.cast(fn.random.uniform()), ArgumentError, "'dtype' is required"),
         (lambda: bool(fn.random.coin_flip()), TypeError, "enable_conditionals=True"),

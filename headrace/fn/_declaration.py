@@ -63,8 +63,15 @@ def operator(
         @functools.wraps(function)
         def call(*positional: Any, **named: Any) -> Any:
             node = Operator(kind, function)
+            count = len(positional) if variadic else len(inputs)
+            if lengths := {len(given) for given in positional[:count] if _is_input_set(given)}:
+                if len(lengths) > 1:
+                    raise node.error(ArgumentError, f"its lists of inputs differ in length: {sorted(lengths)}")
+                if "seed" in annotations and max(lengths) > 1 and named.get("seed") in (None, -1):
+                    raise node.error(ArgumentError, "a list of inputs needs a seed, so that all get the same draws")
+                columns = (given if _is_input_set(given) else [given] * min(lengths) for given in positional)
+                return _by_output([call(*row, **named) for row in zip(*columns)])
             try:
-                count = len(positional) if variadic else len(inputs)
                 least, most = sum(given.default is given.empty for given in inputs), count + len(leading)
                 if not least <= len(positional) <= most:
                     raise ArgumentError(f"it takes {least} to {most} positional arguments, not {len(positional)}")
@@ -108,6 +115,17 @@ def operator(
         return call
 
     return declare
+
+
+def _is_input_set(given: Any) -> bool:
+    """A list of nodes in an input's place applies the operator to each."""
+    return isinstance(given, list) and any(isinstance(item, DataNode) for item in given)
+
+
+def _by_output(results: list[Any]) -> Any:
+    if len(results) == 1:
+        return results[0]
+    return list(map(list, zip(*results))) if isinstance(results[0], list) else results
 
 
 def declared(

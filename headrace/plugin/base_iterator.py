@@ -54,6 +54,9 @@ class BaseIterator:
     `dynamic_shape` and `last_batch_padded` have no effect: shapes may always change, and epochs never drift.
     """
 
+    # Widely copied subclasses read DALI's private attributes, so this and those of the same names below mean the same.
+    _first_batch = None
+
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
@@ -71,16 +74,20 @@ class BaseIterator:
         self._pipes: list[Pipeline] = given if isinstance(given, list) else [given]
         self.output_map: list[str] = checked("output_map", output_map, Sequence[str])
         self._size: int = checked("size", size, int)
-        self._policy = checked("last_batch_policy", last_batch_policy, LastBatchPolicy)
+        policy = checked("last_batch_policy", last_batch_policy, LastBatchPolicy)
         if fill_last_batch is not None:
-            self._policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
+            policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
         if auto_reset not in (None, False, True, "no", "yes"):
             raise ArgumentError(f"auto_reset={auto_reset!r} is not true, false, 'yes' or 'no'")
         self._auto_reset = auto_reset in (True, "yes")
         self._check(reader_name)
         self.batch_size = self._pipes[0].max_batch_size
-        self._progress = Progress(self._pipes, self._size, reader_name, self._policy)
+        self._progress = Progress(self._pipes, self._size, reader_name, policy)
         self._size = self._progress.size
+        self._last_batch_policy, self._reader_name, self._num_gpus = policy, reader_name, len(self._pipes)
+        if reader_name:
+            meta = self._pipes[0].reader_meta(reader_name)
+            self._size_no_pad, self._shards_num = meta["epoch_size"], meta["number_of_shards"]
         self.sampler, self.batch_sampler = Sampler(self._progress), None  # Lightning looks for both, or neither.
         self._keys = [list(map(_is_key, scheduler_of(pipe).graph.outputs)) for pipe in self._pipes]
         _loading.take_over_checkpoints(self._progress)
@@ -100,7 +107,7 @@ class BaseIterator:
         if self._size > 0 and reader_name:
             raise ArgumentError("size and reader_name cannot both be given")
 
-    @property
+    @_Replaceable
     def size(self) -> int:
         """`size` as given, or the samples in the reader's longest shard."""
         return self._size

@@ -12,8 +12,9 @@ from headrace.fn import torch_python_function
 from headrace.ops import TorchPythonFunction
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
-from headrace.pipeline.tensors import TensorList
+from headrace.pipeline.tensors import Tensor, TensorList, copy_into
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
+from headrace.types import DALIDataType
 
 __all__ = [
     "DALIClassificationIterator",
@@ -21,9 +22,22 @@ __all__ = [
     "DALIRaggedIterator",
     "LastBatchPolicy",
     "TorchPythonFunction",
+    "feed_ndarray",
     "fn",
+    "to_torch_type",
 ]
 fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps these two here.
+to_torch_type = {dtype: dtype.tensor_type for dtype in DALIDataType if dtype is not DALIDataType.NO_TYPE}
+
+
+def feed_ndarray(dali_tensor: Tensor | TensorList, arr: torch.Tensor, cuda_stream: Any = None) -> torch.Tensor:
+    """Copy a sample or a batch into `arr`, and return that. `as_torch()` gives the same with no copy."""
+    source = dali_tensor.as_torch()
+    if (source.dtype, source.shape) != (arr.dtype, arr.shape):
+        given, wanted = (f"{tensor.dtype} of shape {tuple(tensor.shape)}" for tensor in (source, arr))
+        raise ArgumentError(f"the data is {given}, and the tensor to fill is {wanted}")
+    copy_into(arr.detach(), source, cuda_stream)
+    return arr
 
 
 class DALIGenericIterator(BaseIterator):
