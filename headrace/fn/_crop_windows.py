@@ -8,7 +8,7 @@ from headrace import types
 from headrace.errors import require
 from headrace.fn._declaration import Definition, operator
 from headrace.fn._windows import RandomCropArguments, random_window
-from headrace.pipeline.evaluation import Call, check_size
+from headrace.pipeline.call import Call, check_size
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.values import Batch, Value
 

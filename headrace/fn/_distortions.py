@@ -17,7 +17,7 @@ from headrace.kernels import masking
 from headrace.kernels.language import tl
 from headrace.kernels.sampling import Random
 from headrace.pipeline.arguments import PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import apply, convert_numbers
 from headrace.pipeline.values import Batch, Position, Value

@@ -7,7 +7,7 @@ import numpy as np
 from headrace.errors import ArgumentError
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.fn.readers._shared import _keys
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import constant
 from headrace.pipeline.sources import ReaderSource

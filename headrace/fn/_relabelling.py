@@ -10,7 +10,7 @@ from headrace.errors import ArgumentError, require
 from headrace.fn._declaration import Common, Planner, operator
 from headrace.fn._shaping import reshape
 from headrace.pipeline.arguments import Floats, PerSample
-from headrace.pipeline.evaluation import Call
+from headrace.pipeline.call import Call
 from headrace.pipeline.graph import DataNode
 from headrace.pipeline.primitives import with_layout
 from headrace.pipeline.values import Value
