@@ -170,7 +170,7 @@ def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it(then):
             x = then(x)
         return fn.crop_mirror_normalize(x, crop=(4, 4))
 
-    pipe = conditional(lambda fn, _: graph(fn, _, fn.external_source(lambda: IMAGES)), batch_size=6)
+    pipe = conditional(lambda fn, _: graph(fn, _, fn.external_source(lambda: IMAGES, layout="HWC")), batch_size=6)
     cpu.compile_ahead.cache_clear()
     for _ in range(3):
         pipe.run()
