@@ -148,8 +148,10 @@ def _fetch_row(
         return
     for channel in range(lanes):
         at = band_at + 4 * _PITCH * LANES * channel
-        if loop > 0 or is_empty:
+        if loop > 0:
             targets[channel] = at + 4 * _PITCH * (y % LANES)
+        elif is_empty:  # Any values will do. A row of 8-byte ones would run off the end of the band's last line.
+            targets[channel] = at
         elif loop == _ANYWHERE:
             targets[channel] = source_at + itemsize * read[channel]
         else:

@@ -163,6 +163,18 @@ def test_a_branchs_scalar_is_read_only_for_its_own_samples(launches):
     assert is_read.sum(axis=0).tolist() == [1] * 6
 
 
+def test_the_side_that_is_not_read_stays_inside_scratch_memory(monkeypatch):
+    """Its row of float64 is twice as long as the rows of float32 that the memory is cut into."""
+    run_planes, found = cpu._run_planes, []
+    monkeypatch.setattr(cpu, "_run_planes", lambda *given: found.append(given) or run_planes(*given))
+    graph = lambda fn, _, x, y, flag: x if flag else y
+    x, y = [np.ones((cpu.LANES, 1024))], [np.zeros((cpu.LANES, 1024))]
+    assert_close(first_output(conditional(graph, x, y, ALL[:1])), x)
+    *_, words, _, bands, _ = found[0]
+    idle = words[cpu._FIRST_OUT + 2] - bands.ctypes.data
+    assert 0 <= idle <= bands.nbytes - 8 * 1024
+
+
 @pytest.mark.parametrize("then", [lambda x: fn.flip(brighter(x)), lambda x: fn.resize(x, size=9)])
 def test_a_fused_branch_compiles_once_even_if_no_sample_takes_it(then):
     def graph(fn, _, x):
