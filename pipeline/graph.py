@@ -62,6 +62,7 @@ class Operator:
     varies: bool = field(default=False, init=False)  # set once its plan has depended on more than shapes and types
     branch: Branch | None = field(default_factory=current_branch.get)  # It sees only the samples that go there.
     joins: Fork | None = None  # if its inputs come from the arms of one
+    input_set: object = None  # shared by the operators made for one list of inputs, which draw alike
     line: str = field(default_factory=user_line)
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 
@@ -236,9 +237,10 @@ class Graph:
         self.operators = ancestors([*(node.operator for node in outputs), *preserved])
         self.seeds: dict[Operator, int] = {}
         names = set()
+        places: dict[object, int] = {}
         # Copies to the GPU and other operators with no draws are not counted, so adding one changes no random number.
         for place, operator in enumerate(operator for operator in self.operators if "seed" in operator.arguments):
-            own = operator.arguments["seed"]
+            own, place = operator.arguments["seed"], places.setdefault(operator.input_set or operator, place)
             self.seeds[operator] = own if own >= 0 else int(keys.combine(seed, place)[0])
         for operator in self.operators:
             if operator.name in names:

@@ -222,6 +222,8 @@ class Pipeline:
         """Start prefetching. DALI's `schedule_run`, `share_outputs` and `release_outputs` amount to one `run`."""
         scheduler_of(self).prefetch()
 
+    _prefetch = schedule_run  # NVIDIA's SSD example calls it by this name.
+
     def share_outputs(self) -> tuple[TensorList, ...]:
         return self.run()
 

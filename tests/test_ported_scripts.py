@@ -25,10 +25,13 @@ def test_a_list_of_inputs_applies_the_operator_to_each():
 
 
 def test_a_list_of_inputs_shares_its_draws():
-    first, second = build(lambda fn, _, x: fn.noise.gaussian([x, x], stddev=9, seed=3), IMAGES).run()
+    first, second = build(lambda fn, _, x: fn.noise.gaussian([x, x], stddev=9), IMAGES).run()
     assert_close(samples(first), samples(second))
-    with pytest.raises(ArgumentError, match="needs a seed"):
-        fn.noise.gaussian([fn.random.uniform()] * 2)
+
+
+def test_a_hand_written_iterator_may_prefetch(database):
+    (pipe := caffe_labels(database))._prefetch()
+    assert pipe.share_outputs()[0].as_array().ravel().tolist() == [0, 1, 2, 3]
 
 
 def test_lists_of_inputs_must_have_one_length():

@@ -61,16 +61,14 @@ def operator(
         required = [name for name, default in defaults.items() if default is inspect.Parameter.empty]
 
         @functools.wraps(function)
-        def call(*positional: Any, **named: Any) -> Any:
-            node = Operator(kind, function)
+        def call(*positional: Any, _input_set: object = None, **named: Any) -> Any:
+            node = Operator(kind, function, input_set=_input_set)
             count = len(positional) if variadic else len(inputs)
             if lengths := {len(given) for given in positional[:count] if _is_input_set(given)}:
                 if len(lengths) > 1:
                     raise node.error(ArgumentError, f"its lists of inputs differ in length: {sorted(lengths)}")
-                if "seed" in annotations and max(lengths) > 1 and named.get("seed") in (None, -1):
-                    raise node.error(ArgumentError, "a list of inputs needs a seed, so that all get the same draws")
                 columns = (given if _is_input_set(given) else [given] * min(lengths) for given in positional)
-                return _by_output([call(*row, **named) for row in zip(*columns)])
+                return _by_output([call(*row, _input_set=node, **named) for row in zip(*columns)])
             try:
                 least, most = sum(given.default is given.empty for given in inputs), count + len(leading)
                 if not least <= len(positional) <= most:
