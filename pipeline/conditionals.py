@@ -14,6 +14,7 @@ import numpy as np
 
 from headrace import types
 from headrace.pipeline.arithmetic import expression
+from headrace.pipeline.containers import Containers
 from headrace.pipeline.graph import Branch, DataNode, Fork, Operator, as_node, current_branch, user_line
 from headrace.pipeline.merging import merge
 from headrace.pipeline.rewriting import RUNTIME, rewritten
@@ -111,43 +112,58 @@ def switch(selector: DataNode, arms: Sequence[Callable[[], Any]], is_if: bool = 
     return joined(fork, results)
 
 
+def _found(getters: Sequence[Callable[[], Any]]) -> dict[int, Any]:
+    """By number, the values of those that have one."""
+    found = {}
+    for number, getter in enumerate(getters):
+        with contextlib.suppress(NameError, AttributeError, LookupError):
+            found[number] = getter()
+    return found
+
+
 class If:
-    """An `if` statement. `getters` read what its arms assign to, and `values` has what to assign next, by number."""
+    """An `if` statement. `getters` read what its arms assign to, and `values` has what to assign next, by number.
 
-    def __init__(self, test: Any, *getters: Callable[[], Any]) -> None:
+    Items whose place may change within an arm are found from their `holders`, each so many levels above them.
+    """
+
+    def __init__(
+        self, test: Any, *getters: Callable[[], Any], holders: Sequence[tuple[Callable[[], Any], int]]
+    ) -> None:
         self._fork = Fork(test, 2, True, current_branch.get()) if isinstance(test, DataNode) else None
-        self._is_true, self._getters = bool(self._fork or test), getters
+        self._is_true, self._getters, self._holders = bool(self._fork or test), getters, holders
         self.values: dict[int, Any] = {}
-
-    def _state(self) -> dict[int, Any]:
-        found = {}
-        for number, getter in enumerate(self._getters):
-            with contextlib.suppress(NameError, AttributeError, LookupError):
-                found[number] = getter()
-        return found
 
     def first(self) -> bool:
         if self._fork:
-            self._before = self._state()
+            self._before, held = _found(self._getters), _found([getter for getter, _ in self._holders])
+            roots = [(value, self._holders[number][1]) for number, value in held.items()]
+            roots += [(value, 1) for value in self._before.values() if isinstance(value, list | dict | np.ndarray)]
+            self._containers = Containers(roots)  # The second kind, since `+=` changes them in place.
             current_branch.set(Branch(self._fork, 1))
         return self._is_true
 
     def second(self) -> bool:
         if not self._fork:
             return not self._is_true
-        self._taken, self._absent = self._state(), _Unjoined("is set in only one branch")
+        self._taken, self._absent = _found(self._getters), _Unjoined("is set in only one branch")
+        self._containers.rewind()
         self.values = {number: self._before.get(number, self._absent) for number in self._taken}
         current_branch.set(Branch(self._fork, 0))
         return True
 
     def join(self) -> bool:
-        if self._fork:
-            current_branch.set(self._fork.parent)
-            pairs = (
-                (number, [value, self._taken.get(number, self._absent)]) for number, value in self._state().items()
-            )
-            self.values = {number: joined(self._fork, pair) for number, pair in pairs}
-        return bool(self._fork)
+        if not (fork := self._fork):
+            return False
+
+        def both(second: Any, first: Any) -> Any:
+            return joined(fork, [second, self._containers.from_first_arm(first, second)])
+
+        current_branch.set(fork.parent)
+        state = _found(self._getters)
+        self.values = {number: both(value, self._taken.get(number, self._absent)) for number, value in state.items()}
+        self._containers.join(both, self._absent, self._before.values())
+        return True
 
 
 def either(test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

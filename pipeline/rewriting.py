@@ -56,8 +56,11 @@ def _can_wait(node: ast.expr) -> bool:
     return not is_bound and not _has([node], ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await)
 
 
-def _assigned(node: ast.If) -> list[str]:
-    """What the arms assign to: variables, and attributes and items that name the same place throughout."""
+def _assigned(node: ast.If) -> tuple[list[str], list[tuple[str, int]]]:
+    """What the arms assign to: variables, and attributes and items that name the same place throughout.
+
+    For each of the others, it gives what holds it, and how many indices and attributes lie between.
+    """
     parts = list(_walk([*node.body, *node.orelse], ast.comprehension))
     stores: list[Any] = [part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)]
     names = {store.id for store in stores if isinstance(store, ast.Name)}
@@ -66,7 +69,14 @@ def _assigned(node: ast.If) -> list[str]:
     def is_steady(store: ast.AST) -> bool:
         return all(isinstance(part, simple) and getattr(part, "id", 0) not in names for part in ast.walk(store))
 
-    return sorted(names) + sorted({ast.unparse(store) for store in stores if is_steady(store)})
+    def holder(part: Any, depth: int = 0) -> tuple[str, int]:
+        if isinstance(part, ast.Attribute | ast.Subscript) and not is_steady(part):
+            return holder(part.value, depth + 1)
+        return ast.unparse(part) if isinstance(part, ast.Name) or is_steady(part) else "None", depth
+
+    places = [store for store in stores if isinstance(store, ast.Attribute | ast.Subscript)]
+    targets = sorted(names) + sorted({ast.unparse(place) for place in places if is_steady(place)})
+    return targets, sorted({holder(place) for place in places if not is_steady(place)})
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -90,13 +100,14 @@ class _Rewriter(ast.NodeTransformer):
         return block
 
     def visit_If(self, node: ast.If) -> Any:
-        arms, targets = [*node.body, *node.orelse], _assigned(node)
+        arms, (targets, holders) = [*node.body, *node.orelse], _assigned(node)
         leaves = _has(arms, ast.Break | ast.Continue, ast.For | ast.While)
         leaves |= _has(arms, ast.Return | ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal)
         self.generic_visit(node)
         if leaves:
             return node
         name, getters = f"_headrace_if{next(self._numbers)}_", "".join(f", lambda: {target}" for target in targets)
+        getters += f", holders=[{', '.join(f'(lambda: {holder}, {depth})' for holder, depth in holders)}]"
         update = [
             f"if {place} in {name}.values: {target} = {name}.values[{place}]" for place, target in enumerate(targets)
         ]

@@ -246,6 +246,32 @@ def test_statements_mean_for_each_sample_what_they_do_in_python(monkeypatch):
     assert got == [list(column) for column in zip(*(statements(fn, None, *pair) for pair in zip(numbers, MIXED)))]
 
 
+def changes_in_place(fn, _, x, number):
+    views, rows, sizes, outputs = [x, 1], {"a": [x, 2], "b": [3, 4]}, [5, 6], []
+    states, weights = [SimpleNamespace(x=x), SimpleNamespace(x=0)], np.array(2, np.int32)
+    if number == 1:
+        for place, name in enumerate(rows):
+            views[place] += 10
+            rows[name][place] = x * 3
+        sizes[0] += 1
+        weights += 5
+        outputs += [x + 1]
+    else:
+        for place in range(2):
+            states[place].x += 7
+        if number == 2:
+            sizes = [sizes[0] * 2, x]
+        outputs += [0]
+    return [*views, *rows["a"], *rows["b"], *sizes, *outputs, states[0].x, states[1].x, x * weights]
+
+
+def test_what_a_branch_changes_in_place_reaches_only_its_own_samples():
+    numbers = [np.int32(number) for number in (3, 0, 4, 5, 2, 9)]
+    got = [batch.as_array().tolist() for batch in conditional(changes_in_place, numbers, MIXED).run()]
+    wanted = (changes_in_place(fn, None, *pair) for pair in zip(numbers, MIXED))
+    assert got == [list(column) for column in zip(*wanted)]
+
+
 def test_and_takes_numbers_of_any_rank():
     graph = lambda fn, _, flag, label: (flag and label != 0) or label == 7
     got = conditional(graph, MIXED, np.int32([[0], [0], [3], [7], [1], [0]])).run()[0].as_array()
@@ -369,6 +395,14 @@ def one_branch(fn, _, x, flag):
     return y
 
 
+def array_in_place(fn, _, x, flag):
+    weights = np.ones(3, np.float32)
+    if flag:
+        for place in range(2):
+            weights[place] = 0
+    return x * weights
+
+
 def leak(fn, _, x, flag):
     made = []
     if flag:
@@ -380,6 +414,7 @@ def leak(fn, _, x, flag):
     ("graph", "error", "cause"),
     [
         (one_branch, TypeError, "set in only one branch"),
+        (array_in_place, TypeError, "elements in place"),
         (leak, ArgumentError, "inside a branch"),
         (lambda fn, _, x, flag: x * 1.0 if flag else x, ArgumentError, "float32 with 3 axes and another uint8"),
         (lambda fn, _, x, flag: x if x else -x, ArgumentError, r"one number for each sample.*\(12, 20, 3\)"),
