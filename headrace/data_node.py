@@ -1,5 +1,6 @@
 """DALI's other path to `DataNode`."""
 
 from headrace.pipeline import DataNode
+from headrace.pipeline.subscripts import newaxis
 
-__all__ = ["DataNode"]
+__all__ = ["DataNode", "newaxis"]

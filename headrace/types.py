@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 from functools import cache, cached_property
 from typing import Any
 
@@ -69,6 +69,12 @@ class DALIInterpType(IntEnum):
     INTERP_LANCZOS3 = 3
     INTERP_TRIANGULAR = 4
     INTERP_GAUSSIAN = 5
+
+
+# Values for settings that only tune DALI's internals.
+OperatorConcurrency = Enum("OperatorConcurrency", "NONE BACKEND FULL")
+PipelineAPIType = Enum("PipelineAPIType", "BASIC ITERATOR SCHEDULED")
+StreamPolicy = Enum("StreamPolicy", "SINGLE PER_BACKEND PER_OPERATOR")
 
 
 @dataclass(frozen=True)

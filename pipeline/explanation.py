@@ -1,5 +1,6 @@
 """`Pipeline.explain`: one batch's steps as text, and the graph as a drawing."""
 
+import json
 from html import escape
 
 import numpy as np
@@ -89,3 +90,12 @@ def as_svg(graph: Graph, notes: list[Note]) -> str:
     size = f'width="{max(columns.values()) * (_WIDTH + _MARGIN) + _MARGIN}" height="{(top + 1) * (_HEIGHT + _GAP)}"'
     style = 'font-family="sans-serif" font-size="12" text-anchor="middle"'
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}>{"".join(arrows + boxes)}</svg>'
+
+
+def as_dot(graph: Graph) -> str:
+    """For Graphviz."""
+    lines = []
+    for operator in graph.operators:
+        lines.append(f"{operator.serial} [label={json.dumps(operator.label, ensure_ascii=False)}];")
+        lines += [f"{source.serial} -> {operator.serial};" for source in operator.upstream]
+    return "\n".join(["digraph pipeline {", *lines, "}\n"])

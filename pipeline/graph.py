@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace import types
+from headrace.absent import names_what_it_lacks
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import primitives
 from headrace.readers import keys
@@ -108,6 +109,7 @@ def _method(name: str, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
+@names_what_it_lacks
 @dataclass(frozen=True, eq=False)
 class DataNode:
     """An operator's output: a batch that will exist each time the pipeline runs. Arithmetic on it makes operators."""

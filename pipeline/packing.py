@@ -30,7 +30,8 @@ def borrowed(data: Any) -> Batch | None:
 
 def copied(data: Any, device: Device | None, allocate: Callable[[int], Array], stream: Stream | None = None) -> Batch:
     """A list of samples, or an array of them. Tensors on `device` stay there, and are read on `stream`."""
-    layout = data.layout() if isinstance(data, TensorList) else ""
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    layout = data.layout() if isinstance(data, TensorList) else first.layout() if isinstance(first, Tensor) else ""
     # Either way, the pieces follow one another in the batch.
     if isinstance(data, list | tuple | TensorList):
         pieces: list[Any] = [sample if type(sample) is np.ndarray else _as_array(sample) for sample in data]

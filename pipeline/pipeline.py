@@ -1,5 +1,6 @@
 """`Pipeline`."""
 
+import contextlib
 import inspect
 import os
 import threading
@@ -9,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from headrace.absent import names_what_it_lacks
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import conditionals, explanation, seeding
 from headrace.pipeline.arguments import checked, dismiss
@@ -47,6 +49,7 @@ def _positive(name: str, value: Any) -> int:
     return number
 
 
+@names_what_it_lacks
 class Pipeline:
     """A graph of operators that gives a batch each time it runs.
 
@@ -108,6 +111,10 @@ class Pipeline:
         self._saved_state = None if checkpoint is None else State.of_checkpoint(checkpoint)
         self._output_checks = OutputChecks(output_dtype, output_ndim, output_layout)
         self.py_num_workers, self.py_start_method = py_num_workers, py_start_method
+        # DALI's settings have no effect, but scripts read them back.
+        self.exec_pipelined, self.exec_async, self.set_affinity = exec_pipelined, exec_async, set_affinity
+        self.exec_dynamic = tuning.get("exec_dynamic", exec_async and exec_pipelined)
+        self.cpu_queue_size = self.gpu_queue_size = self.prefetch_queue_depth
         self._fuse, self._conditionals = fuse, enable_conditionals
         self._outputs: list[DataNode] = []
         self._preserved: list[Operator] = []
@@ -141,13 +148,24 @@ class Pipeline:
         """The pipeline whose graph this thread is defining."""
         return _entered.pipelines[-1] if _entered.pipelines else None
 
+    @staticmethod
+    def push_current(pipeline: "Pipeline") -> "Pipeline | None":
+        """Make a pipeline the `current` one until `pop_current`, and return the one that was."""
+        before = Pipeline.current()
+        _entered.pipelines.append(pipeline)
+        return before
+
+    @staticmethod
+    def pop_current() -> None:
+        _entered.pipelines.pop()
+
     def __enter__(self) -> "Pipeline":
         """Make this the `current` pipeline. Leaving the block does not close it."""
-        _entered.pipelines.append(self)
+        Pipeline.push_current(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.pipelines.pop()
+        Pipeline.pop_current()
 
     def set_outputs(self, *outputs: DataNode) -> None:
         if self._scheduler:
@@ -184,7 +202,7 @@ class Pipeline:
         this = weakref.ref(self)  # A cycle would keep a dropped pipeline's threads alive.
 
         def setup() -> None:
-            if pipeline := this():
+            if (pipeline := this()) is not None:  # A subclass with `__len__` may be false.
                 pipeline.iter_setup()
 
         intakes = Intakes(feeds, setup)
@@ -199,13 +217,14 @@ class Pipeline:
         """Start the processes of parallel external sources. `build` does that, so this builds."""
         self.build()
 
-    def run(self, **inputs: Any) -> tuple[TensorList, ...]:
+    def run(self, cuda_stream: None = None, **inputs: Any) -> tuple[TensorList, ...]:
         """The next batch of each output. `inputs` are fed to the external sources of those names first.
 
         Readers never end, so a batch may span two epochs. An external source that ends raises `StopIteration`, until
         `reset`. If a batch fails, its error is raised here and the next call goes on with the batch after it.
         After Ctrl-C, the same batch is still to come.
         """
+        dismiss("cuda_stream", cuda_stream, ())
         for name, data in inputs.items():
             self.feed_input(name, data)
         scheduler = self._scheduler or scheduler_of(self)
@@ -224,7 +243,19 @@ class Pipeline:
 
     _prefetch = schedule_run  # NVIDIA's SSD example calls it by this name.
 
-    def share_outputs(self) -> tuple[TensorList, ...]:
+    def empty(self) -> bool:
+        """Whether no batch is prefetched."""
+        return not (self._scheduler and self._scheduler.has_jobs)
+
+    def enable_api_check(self, enable: bool) -> None:
+        """This has no effect: `run`, `schedule_run` and the iterators may always be mixed."""
+
+    def _check_api_type_scope(self, _: object) -> contextlib.AbstractContextManager[None]:
+        """Copies of DALI's iterator call this."""
+        return contextlib.nullcontext()
+
+    def share_outputs(self, cuda_stream: None = None) -> tuple[TensorList, ...]:
+        dismiss("cuda_stream", cuda_stream, ())
         return self.run()
 
     outputs = share_outputs
@@ -278,6 +309,10 @@ class Pipeline:
             return explanation.as_text(scheduler_of(self).graph, scheduler_of(self).steps())
         except StopIteration:
             raise HeadraceError("there is no batch to explain: an external source is empty") from None
+
+    def save_graph_to_dot_file(self, filename: str | os.PathLike[str], *looks: bool, **named_looks: bool) -> None:
+        """Write the operators and their links for Graphviz. DALI's options for the drawing have no effect."""
+        Path(filename).write_text(explanation.as_dot(scheduler_of(self).graph), "utf-8")
 
     def _repr_svg_(self) -> str | None:
         """In a notebook, the graph. Its kernels are shown too, if a batch can be planned."""

@@ -67,6 +67,10 @@ class Scheduler:
         self._given: float | None = None  # when the user last got a batch
         self._process: int | None = None
 
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._jobs)
+
     def next(self) -> list[Batch]:
         """The next batch, ready for the caller's stream. A batch that fails raises here, and the next one follows."""
         asked, job = perf_counter(), self._first_job()

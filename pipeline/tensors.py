@@ -1,7 +1,7 @@
 """What `Pipeline.run` returns: batches that the user owns, with DALI's methods."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from headrace import types
+from headrace.absent import names_what_it_lacks
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline.executor import download
 from headrace.pipeline.values import Batch
@@ -48,11 +49,34 @@ def _copy_to_address(source: torch.Tensor, pointer: Any, stream: Any, non_blocki
         torch.cuda.synchronize(source.device)
 
 
+def _suiting(layout: str | None, rank: int) -> str:
+    if layout and len(layout) != rank:
+        raise ArgumentError(f"layout={layout!r} does not suit {rank} axes")
+    return layout or ""
+
+
+@names_what_it_lacks
 class Tensor:
     """One sample, or a whole batch of one shape. NumPy, torch and Paddle take it without a copy."""
 
-    def __init__(self, data: torch.Tensor, layout: str) -> None:
-        self._data, self._layout = data, layout
+    def __init__(self, data: Any, layout: str | None = "") -> None:
+        """`data` is an array, a tensor or a DLPack capsule."""
+        if isinstance(data, np.ndarray):
+            data = torch.from_numpy(np.require(data, requirements=["C", "W"]))
+        self._data = data.contiguous() if isinstance(data, torch.Tensor) else torch.from_dlpack(data).contiguous()
+        self.set_layout(layout)
+
+    def set_layout(self, layout: str | None) -> None:
+        self._layout = _suiting(layout, self._data.ndim)
+
+    def squeeze(self, dim: int | None = None) -> bool:
+        """Drop, in place, the axes of length 1, or only `dim` if it is one. Returns whether any went."""
+        shape = self.shape()
+        chosen = range(len(shape)) if dim is None else [range(len(shape))[dim]]
+        kept = [axis for axis, extent in enumerate(shape) if extent != 1 or axis not in chosen]
+        self._data = self._data.view([shape[axis] for axis in kept])
+        self._layout = self._layout and "".join(self._layout[axis] for axis in kept)
+        return len(kept) < len(shape)
 
     @property
     def dtype(self) -> DALIDataType:
@@ -108,14 +132,31 @@ class TensorCPU(Tensor):
 class TensorGPU(Tensor):
     """A sample from a GPU operator. With no GPU, its memory is the host's."""
 
+    def device_id(self) -> int:
+        """-1 for the host's memory."""
+        return self._data.get_device()
 
+
+@names_what_it_lacks
 class TensorList:
     """A batch, whose samples may differ in shape."""
 
     _sample: type[Tensor]
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, data: Any, layout: str | None = None) -> None:
+        """`data` is a list of samples or an array of them, and is copied."""
+        if not isinstance(data, Batch):
+            from headrace.pipeline.packing import copied  # It takes these classes too.
+
+            if isinstance(self, TensorListGPU):
+                raise ArgumentError("a TensorListGPU cannot be made by hand; an external source takes GPU tensors")
+            data = copied(data, None, lambda size: np.empty(size, np.uint8))
+        self._batch: Batch = data
+        if layout:
+            self.set_layout(layout)
+
+    def set_layout(self, layout: str | None) -> None:
+        self._batch = self._batch.changed(layout=_suiting(layout, self._batch.rank))
 
     @property
     def dtype(self) -> DALIDataType:
@@ -171,10 +212,13 @@ class TensorList:
     def as_tensor(self) -> Tensor:
         return self._sample(self.as_torch(), self.layout() and "N" + self.layout())
 
+    def as_reshaped_tensor(self, shape: Sequence[int]) -> Tensor:
+        """All the samples, one after another, in any shape with as many elements."""
+        return self._sample(self._batch.tensor(0, [int(self._batch.shapes.prod(axis=1).sum())]).view(list(shape)))
+
     def copy_to_external(self, *arguments: Any, **named: Any) -> None:
         """Like a tensor's, for all the samples, one after another."""
-        flat = self._batch.tensor(0, [int(self._batch.shapes.prod(axis=1).sum())])
-        self._sample(flat, "").copy_to_external(*arguments, **named)
+        self.as_reshaped_tensor([-1]).copy_to_external(*arguments, **named)
 
     def as_array(self) -> Array:
         return np.asarray(self.as_tensor())
@@ -202,3 +246,6 @@ class TensorListGPU(TensorList):
     """A batch from a GPU operator. With no GPU, its memory is the host's."""
 
     _sample = TensorGPU
+
+    def device_id(self) -> int:
+        return self[0].as_torch().get_device()

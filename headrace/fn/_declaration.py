@@ -88,7 +88,7 @@ def operator(
             # A copy gets a new serial number, which must follow those of any constants and uploads made above.
             node = replace(node, plan=definition.plan, source=definition.source)
             node.inputs += tuple(definition.extra_inputs)
-            if (definition.preserved or named.get("preserve")) and (pipeline := Pipeline.current()):
+            if (definition.preserved or named.get("preserve")) and (pipeline := Pipeline.current()) is not None:
                 preserve(pipeline, node)
             if definition.outputs is None:
                 return DataNode(node)

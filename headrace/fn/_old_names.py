@@ -22,6 +22,7 @@ OPERATORS: dict[str, tuple[str, dict[str, Any]]] = {
     "NormalDistribution": ("random.normal", {}),
     "NumpyReader": ("readers.numpy", {}),
     "TFRecordReader": ("readers.tfrecord", {}),
+    "TransformTranslation": ("transforms.translation", {}),
     "Uniform": ("random.uniform", {}),
     "nvJPEGDecoder": ("decoders.image", {"device": "mixed"}),
     "nvJPEGDecoderCrop": ("decoders.image_crop", {"device": "mixed"}),

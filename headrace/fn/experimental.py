@@ -8,3 +8,4 @@ from headrace.fn._tables import equalize
 
 __all__ = ["decoders", "equalize", "peek_image_shape", "resize"]
 __getattr__ = missing_operators(__name__, __all__)
+__path__: list[str] = []  # As a package, it lets `import headrace.fn.experimental.decoders` work.

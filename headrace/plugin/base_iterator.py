@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from headrace.absent import names_what_it_lacks
 from headrace.errors import ArgumentError, HeadraceError
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
@@ -43,6 +44,7 @@ class _Replaceable:
         return self if owner is None else self._getter(owner)
 
 
+@names_what_it_lacks
 class BaseIterator:
     """Runs one pipeline or several. Each step is a list, with a dict of tensors for each pipeline.
 
@@ -85,6 +87,7 @@ class BaseIterator:
         self._progress = Progress(self._pipes, self._size, reader_name, policy)
         self._size = self._progress.size
         self._last_batch_policy, self._reader_name, self._num_gpus = policy, reader_name, len(self._pipes)
+        self._output_categories, self._last_batch_padded = self.output_map, last_batch_padded
         if reader_name:
             meta = self._pipes[0].reader_meta(reader_name)
             self._size_no_pad, self._shards_num = meta["epoch_size"], meta["number_of_shards"]
@@ -155,8 +158,11 @@ class BaseIterator:
         return [keeper_of(pipe).state().as_checkpoint() for pipe in self._pipes]
 
     def __iter__(self) -> "_Pass":
-        if self._progress.mark.ended or not self._progress.just_loaded:
+        progress = self._progress
+        if progress.mark.ended or (progress.mark.step and not progress.just_loaded):
             self.reset()
+        elif not progress.just_loaded:
+            progress.reset()  # A subclass's `reset` may count epochs or shuffle, and no epoch has gone by.
         return _Pass(self)
 
     def __next__(self) -> Step:

@@ -1,18 +1,17 @@
 """Iterators that give torch tensors."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
+from headrace import fn
 from headrace.errors import ArgumentError, HeadraceError
-from headrace.fn import torch_python_function
 from headrace.ops import TorchPythonFunction
 from headrace.pipeline import Pipeline
 from headrace.pipeline.arguments import checked
-from headrace.pipeline.tensors import Tensor, TensorList, copy_into
+from headrace.pipeline.tensors import Tensor, TensorCPU, TensorGPU, TensorList, TensorListGPU, copy_into
 from headrace.plugin.base_iterator import BaseIterator, Classification, LastBatchPolicy
 from headrace.types import DALIDataType
 
@@ -21,12 +20,15 @@ __all__ = [
     "DALIGenericIterator",
     "DALIRaggedIterator",
     "LastBatchPolicy",
+    "TensorCPU",
+    "TensorGPU",
+    "TensorListGPU",
     "TorchPythonFunction",
     "feed_ndarray",
     "fn",
     "to_torch_type",
 ]
-fn = SimpleNamespace(torch_python_function=torch_python_function)  # DALI keeps these two here.
+__path__: list[str] = []  # As a package, it lets `import headrace.plugin.pytorch.fn` work.
 to_torch_type = {dtype: dtype.tensor_type for dtype in DALIDataType if dtype is not DALIDataType.NO_TYPE}
 
 
