@@ -83,7 +83,11 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--verify", action="store_true", help="decode every picture")
     command.add_argument("--limit", type=_count, metavar="N", help="look at only so many records, evenly spread")
     command.add_argument(
-        "--output", type=_png, default="headrace-inspect.png", help="the contact sheet (default: %(default)s)"
+        "--output",
+        "--sheet",
+        type=_png,
+        default="headrace-inspect.png",
+        help="the contact sheet (default: %(default)s)",
     )
     command.add_argument("--no-sheet", dest="output", action="store_const", const=None, help="write no file")
     command.set_defaults(run=_inspect)

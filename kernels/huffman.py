@@ -120,10 +120,8 @@ def _walk(
                 tl.store(blocks + place, (value * (quantizer >> 8)).to(tl.int16), mask=kept)
                 is_bad |= action == INVALID
                 across += ends
-                above, across = (
-                    tl.where(across == right, above + width, above),
-                    tl.where(across == right, -left, across),
-                )
+                above = tl.where(across == right, above + width, above)
+                across = tl.where(across == right, -left, across)
             else:
                 used = tl.where(is_blank, blank_bits, used)
                 block, phase = tl.where(is_blank, block + blank_blocks, block), tl.where(is_blank, blank_phase, phase)

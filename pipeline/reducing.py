@@ -21,10 +21,8 @@ def reduced_shapes(shapes: Array, axes: Sequence[int]) -> Array:
 def reduce(source: Value, axes: Sequence[int], kind: int, exact: bool = False, keep: bool = True) -> Value:
     """Combine along `axes`, which `keep` a length of 1, or go. Sums are float64, or if `exact`, int64 for integers."""
     result, shapes = widened(convert(source, types.UINT8) if source.dtype is types.BOOL else source), source.shapes
-    total, kept = (
-        folding.accumulator(result.dtype, kind, exact),
-        [a for a in range(source.rank) if keep or a not in axes],
-    )
+    total = folding.accumulator(result.dtype, kind, exact)
+    kept = [a for a in range(source.rank) if keep or a not in axes]
     layout = "".join(source.layout[axis : axis + 1] for axis in kept)
     runs = itertools.groupby(range(source.rank), key=set(axes).__contains__)
     for run in [list(run) for is_reduced, run in runs if is_reduced] or [[]]:

@@ -145,10 +145,8 @@ def crop_mirror_normalize(
             raise ArgumentError(f"output_layout={layout!r} is not an order of the input's axes, {data.layout!r}")
         means, stds = (by_channels(call.vectors(name), name, data) for name in ("mean", "std"))
         require(stds.values != 0, lambda _: "std must not be 0")
-        mean, factor = (
-            convert_parameter(means, types.FLOAT),
-            convert_parameter(Parameter(scale / stds.values, stds.axis), types.FLOAT),
-        )
+        mean = convert_parameter(means, types.FLOAT)
+        factor = convert_parameter(Parameter(scale / stds.values, stds.axis), types.FLOAT)
         data = apply(stages.normalize, types.FLOAT, value=data, mean=mean, factor=factor, shift=np.float32(shift))
         data = convert(data, dtype)
         if pad_output and (channel := axes_of(data, "C")):

@@ -227,11 +227,9 @@ def _from_classes(call: Call, numbers: Array, shares: Array, classes: int, smoot
     valid = (numbers >= 0) & (numbers < classes) & (numbers % 1 == 0)
     require(valid, lambda i: f"the label {numbers[i]:g} is not a class number below num_classes={classes}")
     check_size(shapes := np.full((call.size, 1), classes))
-    soft, rows, own = (
-        call.allocate(4 * call.size * classes).view(np.float32),
-        np.arange(call.size),
-        numbers.astype(np.int64),
-    )
+    soft = call.allocate(4 * call.size * classes).view(np.float32)
+    rows = np.arange(call.size)
+    own = numbers.astype(np.int64)
     soft[:] = smoothing / classes
     soft[rows * classes + own] += (1 - smoothing) * (1 - shares)
     soft[rows * classes + own[rows - 1]] += (1 - smoothing) * shares

@@ -59,11 +59,9 @@ def resized_region(call: Call, data: Value, axes: list[int]) -> tuple[Array, Arr
     else:
         wanted = np.column_stack([call.scalars(_SEPARATE[data.layout[axis]], 0) for axis in axes])
     start, end = _region(call, extents) if call.given("roi_start") else (np.zeros(extents.shape), extents * 1.0)
-    wanted, spans, limits = (
-        np.where(end < start, -wanted, wanted),
-        np.abs(end - start),
-        call.vectors("max_size", 0, lengths),
-    )
+    wanted = np.where(end < start, -wanted, wanted)
+    spans = np.abs(end - start)
+    limits = call.vectors("max_size", 0, lengths)
     mode = call.option("mode", _MODES.get(name))
     is_whole = call.option("rounding") == "torchvision"
     wanted = _fit_whole(wanted, spans, mode, limits) if is_whole else _fit(wanted, spans, mode, limits)

@@ -54,11 +54,9 @@ def _leading_orders(pipes: list[Pipeline], size: int, reader_name: str | None) -
 
 class Progress:
     def __init__(self, pipes: list[Pipeline], size: int, reader_name: str | None, policy: LastBatchPolicy) -> None:
-        self.pipes, self.batch_size, self._is_partial = (
-            pipes,
-            pipes[0].max_batch_size,
-            policy is LastBatchPolicy.PARTIAL,
-        )
+        self.pipes = pipes
+        self.batch_size = pipes[0].max_batch_size
+        self._is_partial = policy is LastBatchPolicy.PARTIAL
         self.orders = orders = _leading_orders(pipes, size, reader_name)
         self.just_loaded = False
         self._steps: Any = None  # those of an epoch, if that is known
