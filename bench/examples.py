@@ -29,13 +29,13 @@ def results(function: Any, **names: Any) -> list[Any]:
 def _case(function: Any) -> Callable[[Kit], Any]:
     def graph(k: Kit) -> Any:
         labels = k.fn.external_source(lambda: np.arange(k.count, dtype=np.int32)[:, None] % 2)
-        return tuple(results(function, fn=k.fn, types=k.types, images=k.images, jpegs=k.host("jpegs"), labels=labels))
+        return results(function, fn=k.fn, types=k.types, images=k.images, jpegs=k.host("jpegs"), labels=labels)[0]
 
     return graph
 
 
 def cases(covered: Collection[str]) -> dict[str, Callable[[Kit], Any]]:
-    """A case from the example of each operator that is not `covered`."""
+    """A case from the first result of the example of each operator that is not `covered`."""
     return {
         function.kind + ", random" * ("seed" in function.annotations or "random" in example(function)): _case(function)
         for function in operators()

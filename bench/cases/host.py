@@ -37,6 +37,7 @@ def _torch_function(k: Kit) -> Any:
 
 CASES: dict[str, Callable[[Kit], Any]] = {
     "io.file.read": _file_read,
+    "get_property": lambda k: k.fn.get_property(k.images, key="layout"),
     "epoch": lambda k: k.fn.epoch() if k.is_headrace else _per_epoch(k, int),
     "by_epoch": lambda k: k.fn.by_epoch(_SIZES.tolist()) if k.is_headrace else _per_epoch(k, _SIZES.__getitem__),
     "torch_python_function": _torch_function,
