@@ -137,12 +137,6 @@ def _torchvision_step(name: str, images: Any, threads: int) -> Step:
     return lambda: len(PEERS[name](batch))
 
 
-def _dali_has(name: str) -> bool:
-    with contextlib.suppress(AttributeError):
-        return bool(pkgutil.resolve_name(f"nvidia.dali:fn.{name.partition(',')[0]}"))
-    return False
-
-
 def operator_cell(name: str, data: dict[str, Any], setting: Setting, clock: Clock, case: Any = None) -> Timing:
     def make(package: str) -> Any:
         return pipeline(package, case or CASES[name], data, setting.threads)
@@ -156,13 +150,15 @@ def operator_cell(name: str, data: dict[str, Any], setting: Setting, clock: Cloc
             _check(_ends(ours := make("headrace")), data["images"][[0, -1]], np.inf)
             theirs = _torchvision_step(name, data["images"], setting.threads)
             return clock.in_turn(step("headrace", ours), theirs, "torchvision")
-        if name in EXAMPLES and not _dali_has(name):
+        try:
+            with _peer_may_refuse():
+                expected, theirs = _ends(pipe := make("nvidia.dali")), step("nvidia.dali", pipe)
+        except NoPeer:
+            if name not in EXAMPLES:
+                raise
             copy = pipeline("headrace", lambda k: k.fn.copy(k.images), data, setting.threads)
-            return clock.in_turn(
-                *(_stepping("headrace", one, setting.through) for one in (make("headrace"), copy)), "a copy"
-            )
-        with _peer_may_refuse():
-            expected, theirs = _ends(pipe := make("nvidia.dali")), step("nvidia.dali", pipe)
+            steps = (_stepping("headrace", one, setting.through) for one in (make("headrace"), copy))
+            return clock.in_turn(*steps, "a copy")
         _check(_ends(ours := make("headrace")), expected, None if "random" in name else 0.5)
         return clock.in_turn(step("headrace", ours), theirs)
 
