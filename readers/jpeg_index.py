@@ -9,6 +9,7 @@ import numba
 import numpy as np
 
 from headrace.compiling import compiled, inlined, pointer, read_only
+from headrace.errors import SampleError
 from headrace.jpeg_layout import BAD_CODE, BAD_RESTART, ENDS_EARLY, SURPLUS, UNKNOWN
 from headrace.readers.jpeg_bits import after_restart, marker_code, unstuff
 from headrace.readers.jpeg_header import END, HAS_END, RESTART, SCAN, SEEKABLE, START, mcu_grid
@@ -33,6 +34,11 @@ DAMAGE = {
 
 _lseek = numba.types.ExternalFunction("lseek", numba.int64(numba.int32, numba.int64, numba.int32))
 _FROM_END = 2
+
+
+def refuse_damage(samples: Array, verdicts: Array) -> None:
+    if len(bad := np.flatnonzero(verdicts > SURPLUS)):
+        raise SampleError(int(samples[bad[0]]), DAMAGE[verdicts[bad[0]]])
 
 
 @inlined

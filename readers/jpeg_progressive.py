@@ -6,12 +6,11 @@ import numpy as np
 
 from headrace import jpeg_layout as layout
 from headrace.compiling import address_of, apart, brief, call_native, compiled, pointer
-from headrace.errors import SampleError
-from headrace.jpeg_layout import CHUNK, PLANE_COLUMNS, PLANES, QUANTIZER_WORDS, SOUND, SURPLUS, UNKNOWN
+from headrace.jpeg_layout import CHUNK, PLANE_COLUMNS, PLANES, QUANTIZER_WORDS, SOUND, UNKNOWN
 from headrace.readers import jpeg_lanes, jpeg_planes, jpeg_walk
 from headrace.readers.jpeg_blocks import ODD, Work
 from headrace.readers.jpeg_header import COMPONENTS
-from headrace.readers.jpeg_index import DAMAGE, Entries
+from headrace.readers.jpeg_index import Entries, refuse_damage
 from headrace.readers.jpeg_scans import scratch
 from headrace.readers.jpeg_walk import ACROSS, DOWN, END_SLOT, FIRST, FIRST_SLOT, PITCH
 from headrace.types import Array
@@ -97,6 +96,5 @@ def decode(entries: Entries, samples: Array, boxes: Array, windows: Array, chann
     plan, verdicts = np.empty((jpeg_planes.PLAN_ROWS, CHUNK), np.int64), np.full(len(samples), UNKNOWN)
     spare = np.empty(QUANTIZER_WORDS, np.int32), np.empty(8 * CHUNK, np.int64), np.empty(9, np.int64)
     _run(*files, pictures, channels[samples], loops, work, memory.ctypes.data + 136 * slots, plan, spare, verdicts)
-    for row in np.flatnonzero(verdicts > SURPLUS):
-        raise SampleError(int(samples[row]), DAMAGE[verdicts[row]])
+    refuse_damage(samples, verdicts)
     return samples[verdicts == UNKNOWN]

@@ -7,7 +7,6 @@ what is missing, and neither Pillow nor nvImageCodec passes on its warning.
 import numpy as np
 
 from headrace.compiling import apart, compiled, inlined
-from headrace.errors import SampleError
 from headrace.jpeg_layout import BAD_CODE, CHUNK, ENDS_EARLY, SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_blocks
 from headrace.readers.jpeg_bits import after_restart, unstuff
@@ -27,7 +26,7 @@ from headrace.readers.jpeg_header import (
     WIDTH,
     number_at,
 )
-from headrace.readers.jpeg_index import DAMAGE, Entries
+from headrace.readers.jpeg_index import Entries, refuse_damage
 from headrace.readers.words import load_word
 from headrace.types import Array
 
@@ -218,5 +217,4 @@ def vet(entries: Entries, samples: Array) -> None:
     if len(samples) and (new := ~sound.has(hashes := entries.hashes(samples))).any():
         verdicts = verdicts_of(entries, samples[new])
         sound.add(hashes[new][verdicts < SURPLUS])
-        for row in np.flatnonzero(verdicts > SURPLUS):
-            raise SampleError(int(samples[new][row]), DAMAGE[verdicts[row]])
+        refuse_damage(samples[new], verdicts)

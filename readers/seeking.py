@@ -12,7 +12,7 @@ from headrace.errors import SampleError
 from headrace.jpeg_layout import SOUND, SURPLUS, UNKNOWN
 from headrace.readers import index_cache, jpeg_scans
 from headrace.readers.jpeg_header import COMPONENTS, HEIGHT, KEY, MCU_HEIGHT, TABLE_PAIRS
-from headrace.readers.jpeg_index import DAMAGE, MAX_LENGTH, Entries
+from headrace.readers.jpeg_index import DAMAGE, MAX_LENGTH, Entries, refuse_damage
 from headrace.readers.samples import Samples, Share, alone, bounds_of
 from headrace.types import Array
 
@@ -26,11 +26,6 @@ class Visits(NamedTuple):
 
     number: Array
     is_repeat: Array
-
-
-def _refuse_damage(samples: Array, verdicts: Array) -> None:
-    if len(bad := np.flatnonzero(verdicts > SURPLUS)):
-        raise SampleError(int(samples[bad[0]]), DAMAGE[verdicts[bad[0]]])
 
 
 class Seeker:
@@ -70,7 +65,7 @@ class Seeker:
             new = ~self.cache.sound.has(hashes := entries.hashes(unknown))
             jpeg_scans.build(entries, unknown[new])
             self.cache.sound.add(hashes[new][entries.verdicts(unknown[new]) < SURPLUS])
-        _refuse_damage(samples, entries.verdicts(samples))
+        refuse_damage(samples, entries.verdicts(samples))
 
     def _build(self, samples: Array, share: Share) -> None:
         if len(samples):
@@ -127,10 +122,10 @@ class CropSeeker(Seeker):
         """On the CPU, indexing on the way. Returns the samples left to a library, and how many had an index."""
         entries, builds = self.entries, np.zeros(len(self.keys), bool)
         builds[self.fetch(samples, self._wanted, self._may_build)] = True
-        _refuse_damage(samples, known := entries.verdicts(samples))
+        refuse_damage(samples, known := entries.verdicts(samples))
         verdicts = jpeg_scans.decode(entries, samples, self.boxes, windows, channels, builds, *how)
         self.built[samples], self._surplus[samples] = builds[samples], verdicts == SURPLUS
-        _refuse_damage(samples, verdicts)
+        refuse_damage(samples, verdicts)
         return samples[verdicts == UNKNOWN], int(np.count_nonzero(known == SOUND))
 
     def doubts(self) -> list[SampleError]:
